@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(yonder VERSION 0.1.0 DESCRIPTION "RDMA on a NIC, over shared memory and over TCP" LANGUAGES CXX)
+
+option(YONDER_VERBS "Build the verbs transport, on rdma-core" ON)
+option(YONDER_TOOLS "Build the yonder command, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(YONDER_TESTS "Build the tests" OFF)
+option(YONDER_WERROR "Treat warnings as errors" OFF)
+set(YONDER_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_options(-Wall -Wextra $<$<BOOL:${YONDER_WERROR}>:-Werror>)
+if(YONDER_SANITIZE)
+  add_compile_options(-fsanitize=${YONDER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${YONDER_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+add_subdirectory(src)

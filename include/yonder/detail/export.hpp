@@ -1,0 +1,3 @@
+#pragma once
+
+#define YONDER_API __attribute__((visibility("default")))

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "yonder/access.hpp"
+#include "yonder/buffer.hpp"
+#include "yonder/grant.hpp"
+#include "yonder/options.hpp"
+
+namespace yonder {
+
+namespace detail {
+class DomainState;
+}
+
+struct PoolStatistics {
+  std::uint64_t bytes_in_use = 0;
+  std::uint64_t bytes_total = 0;  ///< In use, or kept for reuse.
+};
+
+/// Owns the devices' protection domains, the keys and the memory pool. Copies refer to the same domain, which lives
+/// as long as anything made from it. Thread-safe.
+class YONDER_API Domain {
+ public:
+  explicit Domain(const DomainOptions& options = {});
+
+  /// The one that contexts use unless given another. A forked child gets its own.
+  static Domain process_default();
+
+  /// Pool memory, with unspecified contents. The alignment is a power of two up to 2 MiB. Throws `limit_reached` or
+  /// `out_of_memory`.
+  [[nodiscard]] Buffer allocate(std::size_t size, std::size_t alignment = 64) const;
+
+  /// The caller's memory, which must stay mapped until the last buffer or grant of it is gone.
+  [[nodiscard]] Buffer adopt(std::span<std::byte> memory, const AdoptOptions& options = {}) const;
+  [[nodiscard]] Buffer adopt(std::span<const std::byte> memory, const AdoptOptions& options = {}) const;
+
+  /// Opens a buffer to any peer of this domain that is given the grant's `remote()`, now or after a reconnect.
+  Operation<Grant> share(const Buffer& buffer, Access access) const;
+
+  [[nodiscard]] PoolStatistics pool_statistics() const;
+
+  bool operator==(const Domain&) const = default;
+
+ private:
+  friend detail::Internals;
+  explicit Domain(std::shared_ptr<detail::DomainState> state) noexcept : state_(std::move(state)) {}
+  std::shared_ptr<detail::DomainState> state_;
+};
+
+}  // namespace yonder

@@ -1,0 +1,89 @@
+// Options hold views, not strings: the call that takes them copies what they point to. That also keeps them
+// trivially destructible, which GCC 12 needs of a braced argument inside a co_await expression.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "yonder/tuning.hpp"
+
+namespace yonder {
+
+/// The most private data in a connect or an accept, on every transport and in both modes.
+inline constexpr std::size_t max_private_data = 32;
+
+enum class Mode : std::uint8_t {
+  managed,  ///< yonder at both ends: flow control, large messages, keepalive and an orderly close.
+  plain,    ///< One message is one RDMA Send and nothing is added, so any RDMA program can be the peer.
+};
+
+struct ConnectionOptions {
+  Mode mode = Mode::managed;
+  /// Requests that the device holds at once. Further operations wait their turn.
+  std::uint32_t send_depth = 256;
+  /// Messages that may arrive before the application takes one. While `receive_size` is 0, a verbs connection has
+  /// at most 20, so that it pins only 64 KiB in managed mode.
+  std::uint32_t receive_depth = 256;
+  /// Managed: larger messages are fetched by a Read. A power of two from 64 bytes to 1 MiB; 0 picks 8 KiB, or 2 KiB
+  /// on verbs. Plain: the size of each receive, and so of the largest message; 0 picks 8 KiB.
+  std::uint32_t receive_size = 0;
+  /// Pieces in one request to the device. Longer lists are split or copied.
+  std::uint32_t list_length = 4;
+  /// Managed: the largest message that this end accepts, below 1 TiB.
+  std::uint64_t max_message_size = std::uint64_t{4} << 20;
+  /// Managed: the bytes of large messages that are fetched before the application asks for them.
+  std::uint64_t max_held_bytes = std::uint64_t{8} << 20;
+  /// For the whole of name resolution, route resolution and handshake.
+  std::chrono::milliseconds connect_timeout{30'000};
+  /// Managed: a silent peer is noticed within this time. At least 500 ms, or 0 for never.
+  std::chrono::milliseconds keepalive{10'000};
+  /// Sent with the connect, or with each accept of a listener.
+  std::span<const std::byte> private_data{};
+  /// A numeric `host` or `host:port` to connect from.
+  std::string_view source{};
+  /// Connect from a port below 1024, which needs CAP_NET_BIND_SERVICE.
+  bool reserved_port = false;
+  /// A shm peer can map the whole pool. False leaves shm out of the automatic choice.
+  bool allow_shm = true;
+  /// verbs: `NAME[:PORT[:GID_INDEX]]` overrides the choice by route.
+  std::string_view device{};
+  Tuning tuning{};
+};
+
+struct ListenOptions {
+  ConnectionOptions connection{};
+  /// Hand requests to `Listener::next_request` instead of accepting them.
+  bool manual_accept = false;
+  /// Requests or connections that may wait for the application. Further ones are rejected.
+  std::uint32_t backlog = 128;
+  /// Live connections from this listener. Further requests are rejected.
+  std::uint32_t max_connections = 16'384;
+  /// Peers that may be in the middle of a handshake, on each transport. One more displaces the oldest.
+  std::uint32_t max_handshakes = 256;
+  std::chrono::milliseconds handshake_timeout{10'000};
+};
+
+struct TransferOptions {
+  /// Start only after earlier reads have ended. Otherwise a later operation may overtake a read.
+  bool fenced = false;
+  /// Writes: succeed once the buffer is free, without proof of placement. A bad key then fails the connection
+  /// later.
+  bool unconfirmed = false;
+};
+
+struct ContextOptions {
+  Standby standby = Standby::when_away;
+  /// How long the loop polls for work before it sleeps. It polls less while polling does not pay.
+  std::chrono::microseconds spin{200};
+};
+
+struct DomainOptions {
+  /// The most memory that the pool may take, receive buffers included; 0 for no limit.
+  std::uint64_t max_pool_bytes = 0;
+  GrantMethod grants = GrantMethod::automatic;
+};
+
+}  // namespace yonder

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "yonder/error.hpp"
+
+namespace yonder::rdma {
+
+enum class Opcode : std::uint8_t { send, write, read, fetch_add, compare_swap, bind, invalidate, receive };
+
+/// One piece of a scatter or gather list. A piece of no bytes is ignored, whatever its address and key.
+struct Piece {
+  std::uint64_t address = 0;
+  std::uint32_t length = 0;
+  std::uint32_t key = 0;
+};
+
+/// A request for the send queue. The list is copied by the post; the memory that it names belongs to the device
+/// until this request, or a later one, completes.
+struct SendRequest {
+  std::uint64_t id = 0;
+  Opcode opcode = Opcode::send;
+  /// Report success with a completion. A failure is always reported. An unsignalled request keeps its queue entry
+  /// until a later one is signalled.
+  bool signalled = true;
+  /// Sends and writes: the post copies the bytes. Addresses are then plain pointers, and keys are ignored.
+  bool inlined = false;
+  /// Start only after earlier reads and atomics have completed.
+  bool fenced = false;
+  /// Writes: complete once the buffer is free, without proof that the bytes were placed.
+  bool unconfirmed = false;
+  std::uint32_t remote_key = 0;
+  std::uint64_t remote_address = 0;
+  /// Atomics take one piece of 8 bytes, which receives the earlier value.
+  std::span<const Piece> local{};
+  std::uint64_t operand = 0;  ///< What to add, or to swap in.
+  std::uint64_t compare = 0;
+};
+
+struct ReceiveRequest {
+  std::uint64_t id = 0;
+  std::span<const Piece> local{};
+};
+
+/// When `status` is not `ok`, only `id` and `native` are meaningful, and the queue pair has stopped.
+struct Completion {
+  std::uint64_t id;
+  std::uint32_t length;  ///< The bytes that a receive took.
+  Errc status;
+  Opcode opcode;
+  std::uint16_t native;  ///< The verbs status, or 0.
+};
+
+/// Requests before `count` were posted. If `error` is set, it says why the one at `count` was not.
+struct Posted {
+  std::size_t count = 0;
+  Errc error = Errc::ok;
+};
+
+}  // namespace yonder::rdma

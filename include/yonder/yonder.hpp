@@ -1,0 +1,4 @@
+#pragma once
+
+#include "yonder/context.hpp"
+#include "yonder/when_all.hpp"

@@ -1,0 +1,79 @@
+// Big-endian fields. Callers check the length first.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string_view>
+
+namespace yonder {
+
+using Bytes = std::span<const std::byte>;
+
+inline Bytes as_bytes(std::string_view text) noexcept { return std::as_bytes(std::span(text)); }
+
+inline std::string_view as_text(Bytes bytes) noexcept {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+inline std::uint64_t address_of(const void* pointer) noexcept { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+inline std::byte* pointer_to(std::uint64_t address) noexcept {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr): RDMA names memory by number
+}
+
+/// Whether [offset, offset + length) lies inside [0, size), without overflow.
+constexpr bool within(std::uint64_t offset, std::uint64_t length, std::uint64_t size) noexcept {
+  return offset <= size && length <= size - offset;
+}
+
+/// `unit` is a power of two.
+constexpr std::size_t round_up(std::size_t size, std::size_t unit) noexcept {
+  return (size + unit - 1) & ~(unit - 1);
+}
+
+constexpr std::uint64_t big_endian(std::uint64_t value) noexcept {
+  return std::endian::native == std::endian::big ? value : __builtin_bswap64(value);
+}
+
+class Writer {
+ public:
+  explicit Writer(std::byte* start) noexcept : next_(start) {}
+
+  template <std::size_t Size>
+  Writer& put(std::uint64_t value) noexcept {
+    const std::uint64_t ordered = big_endian(value << (64 - 8 * Size));
+    return put(Bytes(reinterpret_cast<const std::byte*>(&ordered), Size));
+  }
+
+  Writer& put(Bytes bytes) noexcept {
+    if (!bytes.empty()) std::memcpy(next_, bytes.data(), bytes.size());
+    next_ += bytes.size();
+    return *this;
+  }
+
+  [[nodiscard]] std::byte* end() const noexcept { return next_; }
+
+ private:
+  std::byte* next_;
+};
+
+class Reader {
+ public:
+  explicit Reader(const std::byte* start) noexcept : next_(start) {}
+
+  template <class T, std::size_t Size = sizeof(T)>
+  T get() noexcept {
+    std::uint64_t ordered = 0;
+    std::memcpy(&ordered, next_, Size);
+    next_ += Size;
+    return static_cast<T>(big_endian(ordered) >> (64 - 8 * Size));
+  }
+
+ private:
+  const std::byte* next_;
+};
+
+}  // namespace yonder

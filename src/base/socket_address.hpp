@@ -1,0 +1,32 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <optional>
+#include <vector>
+
+#include "yonder/address.hpp"
+
+namespace yonder {
+
+/// A SocketAddress as system calls take it.
+struct NativeAddress {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof(storage);
+
+  NativeAddress() = default;
+  explicit NativeAddress(const SocketAddress& address) noexcept;
+  [[nodiscard]] sockaddr* get() noexcept { return reinterpret_cast<sockaddr*>(&storage); }
+};
+
+/// An IPv4 address mapped into IPv6 becomes plain IPv4.
+SocketAddress from_native(const sockaddr* address) noexcept;
+
+/// Nothing if the host is a name. It never blocks.
+std::optional<std::vector<SocketAddress>> resolve_numeric(const Address& address);
+
+/// The range that a reserved source port is taken from, from the top down.
+inline constexpr std::uint16_t lowest_reserved_port = 665;
+inline constexpr std::uint16_t highest_reserved_port = 1023;
+
+}  // namespace yonder

@@ -1,0 +1,179 @@
+// The one private interface between the queue tier and a device. Unless a comment says more, each call means what
+// its namesake in include/yonder/rdma means. Devices never call user code. Objects are made by make_shared and keep
+// their parents alive. The queue tier checks what is common (sizes of private data, limits against the device's,
+// that the objects of one call belong together), and does not destroy objects that a forked child inherited.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "yonder/access.hpp"
+#include "yonder/error.hpp"
+#include "yonder/rdma/attributes.hpp"
+#include "yonder/rdma/work.hpp"
+
+namespace yonder::device {
+
+class Object {
+ public:
+  Object() = default;
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+  virtual ~Object() = default;
+};
+
+class Region : public Object {
+ public:
+  virtual void revoke() noexcept = 0;
+  [[nodiscard]] virtual bool idle() const noexcept = 0;
+
+  std::span<std::byte> bytes;
+  std::uint64_t address = 0;
+  std::uint32_t local_key = 0;
+  std::uint32_t remote_key = 0;
+};
+
+/// Works on every device: one without usable windows makes a registration for each bind.
+class Window : public Object {
+ public:
+  virtual void revoke() noexcept = 0;
+  [[nodiscard]] virtual bool idle() const noexcept = 0;
+
+  std::uint32_t key = 0;
+};
+
+class Device;
+
+class ProtectionDomain : public Object {
+ public:
+  /// `memory` may be empty, with a null pointer.
+  virtual std::shared_ptr<Region> register_memory(std::span<std::byte> memory, Access access,
+                                                  std::uint64_t address) = 0;
+  virtual std::shared_ptr<Region> allocate(std::size_t size, Access access) = 0;
+  virtual std::shared_ptr<Window> create_window() = 0;
+
+  std::shared_ptr<Device> device;
+  Capabilities capabilities;
+};
+
+/// There is one object for each device in a process, so pointers can be compared.
+class Device : public Object {
+ public:
+  virtual std::shared_ptr<ProtectionDomain> create_protection_domain(GrantMethod grants) = 0;
+  [[nodiscard]] virtual std::vector<rdma::PortAttributes> ports() const = 0;
+
+  rdma::DeviceAttributes attributes;
+};
+
+class Link : public Object {
+ public:
+  virtual void reject(std::span<const std::byte> private_data) noexcept = 0;
+  [[nodiscard]] virtual std::string describe() const = 0;
+
+  Transport transport{};
+  bool incoming = false;
+  std::shared_ptr<Device> device;  ///< Null until the address is resolved.
+  SocketAddress peer;
+};
+
+class Listener : public Object {
+ public:
+  SocketAddress address;
+};
+
+struct Event {
+  rdma::EventType type{};
+  std::uint64_t tag = 0;
+  std::vector<std::byte> private_data{};
+  std::shared_ptr<Link> request{};
+  std::optional<Error> error{};
+};
+
+class Engine;
+
+class Channel : public Object {
+ public:
+  [[nodiscard]] virtual int descriptor() const noexcept = 0;
+  /// Makes progress, and never blocks.
+  virtual std::optional<std::uint64_t> take() noexcept = 0;
+
+  Engine* engine = nullptr;
+  Device* device = nullptr;
+};
+
+class CompletionQueue : public Object {
+ public:
+  virtual std::size_t poll(std::span<rdma::Completion> completions) noexcept = 0;
+  virtual void arm() noexcept = 0;
+  virtual bool grow(std::uint32_t depth) noexcept = 0;
+
+  Engine* engine = nullptr;
+  Device* device = nullptr;
+};
+
+/// A device hides its quirks here: a signalled Write that is not `unconfirmed` completes only once it is placed, a
+/// Read may scatter, and a Read's destination needs only `local_write`.
+class QueuePair : public Object {
+ public:
+  virtual void connect(const rdma::ConnectOptions& options) = 0;
+  virtual void accept(const rdma::ConnectOptions& options) = 0;
+  virtual void disconnect() noexcept = 0;
+  virtual rdma::Posted post_send(std::span<const rdma::SendRequest> requests) noexcept = 0;
+  virtual rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept = 0;
+  virtual bool try_now(const rdma::SendRequest& /*request*/) noexcept { return false; }
+  /// `slice` lies inside `region`, and may be empty. If it throws, the queue pair is unharmed.
+  virtual bool bind(Window& window, Region& region, std::span<std::byte> slice, Access access,
+                    std::uint64_t id) = 0;
+  virtual bool invalidate(Window& window, std::uint64_t id) = 0;
+  virtual void allow_large_frames() noexcept {}
+  [[nodiscard]] virtual SocketAddress local_address() const noexcept = 0;
+
+  rdma::QueueLimits limits;
+  Transport transport{};
+  SocketAddress peer;
+};
+
+struct QueuePairSetup {
+  std::shared_ptr<ProtectionDomain> domain;
+  std::shared_ptr<Link> link;  ///< A request may come from another engine, of another thread.
+  std::shared_ptr<CompletionQueue> sends;
+  std::shared_ptr<CompletionQueue> receives;
+  std::uint64_t tag = 0;
+  rdma::QueueLimits limits;
+};
+
+/// The part of an `rdma::Engine` that serves one kind of device: the soft device, or all verbs devices.
+class Engine : public Object {
+ public:
+  virtual std::shared_ptr<Channel> create_channel(const std::shared_ptr<Device>& device) = 0;
+  virtual std::shared_ptr<CompletionQueue> create_completion_queue(const std::shared_ptr<Device>& device,
+                                                                   std::uint32_t depth,
+                                                                   std::shared_ptr<Channel> channel,
+                                                                   std::uint64_t tag) = 0;
+  virtual std::shared_ptr<QueuePair> create_queue_pair(const QueuePairSetup& setup) = 0;
+  virtual std::shared_ptr<Link> resolve(Transport transport, const SocketAddress& peer, std::uint64_t tag,
+                                        const rdma::RouteOptions& options) = 0;
+  /// The IPv6 wildcard covers IPv4 too.
+  virtual std::shared_ptr<Listener> listen(Transport transport, const SocketAddress& address, std::uint64_t tag,
+                                           const rdma::ListenOptions& options) = 0;
+
+  /// Makes progress, and never blocks. A busy caller comes every few tens of microseconds.
+  virtual std::optional<Event> poll() = 0;
+  virtual void flush() noexcept {}
+
+  /// Fixed for the engine's life. After a successful `arm`, one becomes readable at the next event, time-out, or
+  /// completion on a queue without a channel.
+  [[nodiscard]] virtual std::span<const int> descriptors() const noexcept = 0;
+  /// The caller has polled everything empty. False means that something may have come since: poll, and arm again.
+  /// `sleeping` says that the caller is about to sleep on the descriptors inside the library.
+  virtual bool arm(bool sleeping) noexcept = 0;
+  /// Follows each successful `arm`, and makes the descriptors unreadable again once everything is polled.
+  virtual void disarm() noexcept = 0;
+};
+
+}  // namespace yonder::device

@@ -1,0 +1,11 @@
+// What the queue tier needs of the soft device.
+#pragma once
+
+#include "device/interface.hpp"
+
+namespace yonder::soft {
+
+std::shared_ptr<device::Device> the_device();
+std::shared_ptr<device::Engine> create_engine(const rdma::EngineOptions& options);
+
+}  // namespace yonder::soft
