@@ -1,0 +1,20 @@
+include(CMakePackageConfigHelpers)
+
+set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/yonder)
+
+# Each library has its own file of targets, so that users of the shared one need none of its private dependencies.
+foreach(library yonder yonder_static)
+  install(TARGETS ${library} EXPORT ${library}-targets)
+  install(EXPORT ${library}-targets NAMESPACE yonder:: DESTINATION ${package_directory})
+endforeach()
+install(DIRECTORY include/yonder TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+if(YONDER_TOOLS)
+  install(TARGETS yonder_cli)
+endif()
+
+configure_package_config_file(cmake/yonder-config.cmake.in yonder-config.cmake
+  INSTALL_DESTINATION ${package_directory})
+write_basic_package_version_file(yonder-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/yonder-config.cmake ${PROJECT_BINARY_DIR}/yonder-config-version.cmake
+  DESTINATION ${package_directory})

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "yonder/context.hpp"
+
+namespace yonder::cli {
+
+/// Whether SIGINT or SIGTERM has come while a `StopOnInterrupt` lived.
+bool interrupted() noexcept;
+
+/// While it lives, SIGINT and SIGTERM stop the context's `run`. The same signal again ends the process at once.
+class StopOnInterrupt {
+ public:
+  explicit StopOnInterrupt(Context& context);
+  StopOnInterrupt(const StopOnInterrupt&) = delete;
+  StopOnInterrupt& operator=(const StopOnInterrupt&) = delete;
+  ~StopOnInterrupt();
+};
+
+/// As `operation.wait()`, but `Context::stop`, and so Ctrl-C, ends it.
+template <class T>
+T finish(Context& context, Operation<T> operation) {
+  return context.run([](Operation<T> awaited) -> Task<T> { co_return co_await awaited; }(std::move(operation)));
+}
+
+}  // namespace yonder::cli

@@ -1,0 +1,29 @@
+#include "cli/output.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdio>
+
+#include "cli/status.hpp"
+
+namespace yonder::cli {
+
+std::string terminal_text(std::string_view text) {
+  std::string safe;
+  for (const char letter : text) {
+    safe += letter >= ' ' && letter <= '~' ? std::string(1, letter)
+                                           : fmt::format("\\x{:02x}", static_cast<unsigned char>(letter));
+  }
+  return safe;
+}
+
+void print_line(std::string_view line) {
+  fmt::print("{}\n", line);
+  checked(std::fflush(stdout), "cannot write to standard output");
+}
+
+void print_note(std::string_view line) { std::fputs((terminal_text(line) + '\n').c_str(), stderr); }
+
+void announce_listening(std::string_view address) { print_note(fmt::format("listening on {}", address)); }
+
+}  // namespace yonder::cli
