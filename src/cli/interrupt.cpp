@@ -23,6 +23,10 @@ void on_signal(int /*number*/) {
 
 bool interrupted() noexcept { return signalled; }
 
+void throw_if_interrupted() {
+  if (signalled) throw Error(Errc::cancelled, "interrupted");
+}
+
 StopOnInterrupt::StopOnInterrupt(Context& context) {
   running = &context;
   struct sigaction action{};

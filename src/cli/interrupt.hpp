@@ -6,6 +6,8 @@ namespace yonder::cli {
 
 /// Whether SIGINT or SIGTERM has come while a `StopOnInterrupt` lived.
 bool interrupted() noexcept;
+/// For loops that do not run a context. It throws `cancelled`, as a stopped `run` does.
+void throw_if_interrupted();
 
 /// While it lives, SIGINT and SIGTERM stop the context's `run`. The same signal again ends the process at once.
 class StopOnInterrupt {

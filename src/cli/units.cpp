@@ -1,13 +1,13 @@
 #include "cli/units.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <span>
+#include <optional>
 
 #include "cli/status.hpp"
 #include "yonder/error.hpp"
@@ -44,6 +44,11 @@ std::string_view without_spaces(std::string_view text) {
   return text.substr(0, text.find_last_not_of(' ') + 1);
 }
 
+bool same_word(std::string_view left, std::string_view right) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(left, right, {}, lower, lower);
+}
+
 /// A number and a unit of either table, in any letter case. A double is exact far beyond any limit of ours.
 std::optional<double> parse_quantity(std::string_view text, std::span<const Unit> units,
                                      std::span<const Unit> other_units) {
@@ -54,12 +59,9 @@ std::optional<double> parse_quantity(std::string_view text, std::span<const Unit
   if (error != std::errc{} || end != digits.end()) return {};
 
   const std::string_view name = without_spaces(text.substr(digits.size()));
-  const auto same = [](unsigned char left, unsigned char right) {
-    return std::tolower(left) == std::tolower(right);
-  };
   for (const auto table : {units, other_units}) {
     for (const Unit& unit : table) {
-      if (std::ranges::equal(unit.name, name, same)) return number * static_cast<double>(unit.factor);
+      if (same_word(unit.name, name)) return number * static_cast<double>(unit.factor);
     }
   }
   return {};
@@ -129,6 +131,13 @@ Address parse_address(std::string_view text, std::uint16_t default_port) {
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
+}
+
+std::size_t parse_choice(std::string_view text, std::span<const std::string_view> names) {
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    if (same_word(names[index], without_spaces(text))) return index;
+  }
+  throw UsageError(fmt::format("'{}' is not one of {}", text, fmt::join(names, ", ")));
 }
 
 std::vector<std::string_view> split_list(std::string_view text) {

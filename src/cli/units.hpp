@@ -3,7 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
-#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,6 +27,9 @@ std::chrono::nanoseconds parse_duration(std::string_view text, std::chrono::nano
 
 /// As `Address::parse`. A bare number is a port on loopback.
 Address parse_address(std::string_view text, std::uint16_t default_port);
+
+/// The place of `text` among `names`, whatever its letter case.
+std::size_t parse_choice(std::string_view text, std::span<const std::string_view> names);
 
 /// The pieces of `text` between commas.
 std::vector<std::string_view> split_list(std::string_view text);

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/bench/plan.hpp"
+#include "cli/process.hpp"
+#include "yonder/address.hpp"
+
+namespace yonder::cli::bench {
+
+inline constexpr std::uint16_t default_port = 7471;
+
+struct Options {
+  std::optional<Test> test;
+  std::optional<Address> address;
+  std::optional<Address> listen;
+  std::optional<Transport> transport;
+  std::vector<std::uint64_t> sizes;
+  std::optional<std::chrono::nanoseconds> duration;
+  std::optional<std::uint64_t> depth;
+  std::optional<Cpus> cpus;
+  std::chrono::nanoseconds timeout = std::chrono::seconds(10);
+  std::uint64_t max_memory = std::uint64_t{1} << 30;
+  std::uint64_t offset = 0;
+  Api api = Api::connections;
+  Memory memory = Memory::pool;
+  bool verify = false;
+  bool crc = false;
+  bool unconfirmed = false;
+  bool json = false;
+};
+
+int run(const Options& options);
+
+}  // namespace yonder::cli::bench
