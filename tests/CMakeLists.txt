@@ -42,6 +42,22 @@ function(yonder_add_test name)
   endforeach()
 endfunction()
 
+# yonder_compile_together(TARGET file...)
+#
+# Compiles these sources of a target as one unit, which halves their compile time: most of it goes to templates that
+# all of them use. Their private names must differ. Tools that read single files turn precompiled headers off, and
+# this with them.
+function(yonder_compile_together target first)
+  if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    return()
+  endif()
+  cmake_path(GET first STEM group)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_source_files_properties(${first} ${ARGN} PROPERTIES UNITY_GROUP ${group})
+  # GCC takes each included source for a header.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
+
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)

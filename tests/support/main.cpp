@@ -7,7 +7,7 @@
 int main(int argc, char** argv) {
   // Tests fork, and a child must neither repeat nor lose buffered output.
   static_cast<void>(std::setvbuf(stdout, nullptr, _IOLBF, 0));
-  const char* const ci = std::getenv("CI");  // NOLINT(concurrency-mt-unsafe): there is no other thread yet
+  const char* const ci = std::getenv("CI");
   const bool skips_fail = ci != nullptr && std::string_view(ci) == "true";
 
   testing::InitGoogleTest(&argc, argv);

@@ -1,0 +1,27 @@
+// What the kernel says that a process holds and does.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstddef>
+#include <set>
+#include <string>
+
+namespace yonder::test {
+
+/// The names in a folder.
+std::set<std::string> entries_of(const std::string& folder);
+
+std::size_t open_descriptors();
+std::size_t running_threads();
+std::size_t resident_bytes();
+/// Of all threads together.
+std::chrono::microseconds processor_time();
+/// Whether every thread of the process has stopped.
+bool is_stopped(pid_t process);
+
+/// Lowers the soft limit on one of this process's resources.
+void set_limit(int resource, std::size_t value);
+
+}  // namespace yonder::test

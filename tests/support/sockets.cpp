@@ -1,0 +1,76 @@
+#include "support/sockets.hpp"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <memory>
+
+#include "support/environment.hpp"
+
+namespace yonder::test {
+namespace {
+
+/// A socket that `attach`, which is bind or connect, has tied to a port of the host.
+File open_socket(std::uint16_t port, int (*attach)(int, const sockaddr*, socklen_t)) {
+  addrinfo wanted{};
+  wanted.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV;
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host_address().host().c_str(), std::to_string(port).c_str(), &wanted, &found) != 0) {
+    throw std::runtime_error("the host under test has no address");
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> address(found, freeaddrinfo);
+  File opened(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
+  // Accepted sockets inherit it.
+  const int yes = 1;
+  must(setsockopt(opened.get(), IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes), "setsockopt");
+  must(attach(opened.get(), address->ai_addr, address->ai_addrlen), "bind or connect");
+  return opened;
+}
+
+}  // namespace
+
+std::uint16_t port_in(std::string_view address) { return Address::parse(address).port; }
+
+std::uint16_t port_of(const File& socket) {
+  // Both families keep the port in the same place.
+  sockaddr_in6 address{};
+  socklen_t size = sizeof address;
+  must(getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size), "getsockname");
+  return ntohs(address.sin6_port);
+}
+
+File tcp_bound() { return open_socket(0, bind); }
+
+File tcp_listener() {
+  File listener = tcp_bound();
+  must(listen(listener.get(), 16), "listen");
+  return listener;
+}
+
+File tcp_accept(const File& listener) {
+  return {accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"};
+}
+
+File tcp_connect(std::uint16_t port) { return open_socket(port, connect); }
+
+bool send_all(const File& socket, Bytes bytes) {
+  while (!bytes.empty()) {
+    const ssize_t sent = send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return false;
+    if (sent > 0) bytes = bytes.subspan(static_cast<std::size_t>(sent));
+  }
+  return true;
+}
+
+bool has_hung_up(const File& socket) {
+  std::array<char, 4096> ignored{};
+  for (;;) {
+    const ssize_t got = recv(socket.get(), ignored.data(), ignored.size(), MSG_DONTWAIT);
+    if (got <= 0) return got == 0 || errno != EAGAIN;
+  }
+}
+
+}  // namespace yonder::test
