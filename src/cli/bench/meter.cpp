@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 
 Figures Meter::measure(const MeterOptions& options, const std::function<void(Meter&)>& loop) {
   Meter warm_up(std::min<std::chrono::nanoseconds>(options.duration / 5, 200ms), options.steps_in_flight);
-  warm_up.calibrating_ = true;
+  warm_up.shortest_sample_ = options.shortest_sample;
   loop(warm_up);
 
   Meter meter(options.duration, warm_up.group_);
@@ -41,7 +41,7 @@ bool Meter::next_group() {
   } else {
     const std::chrono::nanoseconds sample = now - group_start_;
     samples_.add(static_cast<std::uint64_t>(sample.count()));
-    if (calibrating_ && sample < 5us) group_ *= 2;
+    if (sample < shortest_sample_) group_ *= 2;
     over_ = now - start_ >= duration_;
     if (over_) return false;
   }

@@ -28,6 +28,8 @@ struct MeterOptions {
   std::uint32_t steps_in_flight = 1;
   /// If not empty, it heads a progress line on a terminal.
   std::string label{};
+  /// 0 times every step by itself, clock included.
+  std::chrono::nanoseconds shortest_sample = std::chrono::microseconds(5);
 };
 
 /// Paces and times a loop: `while (meter.step()) operate();`. It reads the clock once for a group of steps that
@@ -59,7 +61,7 @@ class Meter {
   std::chrono::nanoseconds duration_;
   std::uint64_t group_;
   std::uint64_t steps_ = 0;
-  bool calibrating_ = false;
+  std::chrono::nanoseconds shortest_sample_{};  ///< The group grows while samples are shorter.
   bool over_ = false;
   Clock::time_point start_;
   Clock::time_point group_start_;

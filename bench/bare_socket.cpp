@@ -1,0 +1,78 @@
+#include "bare_socket.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <cstring>
+
+namespace yonder::bench {
+namespace {
+
+using cli::checked;
+
+sockaddr_in native(const Address& address) {
+  const SocketAddress first = address.resolve().front();
+  if (first.ipv6) throw cli::UsageError("give an IPv4 address");
+  sockaddr_in result{AF_INET, htons(first.port), {}, {}};
+  std::memcpy(&result.sin_addr, first.ip.data(), sizeof(result.sin_addr));
+  return result;
+}
+
+cli::FileDescriptor open_socket() { return {socket(AF_INET, SOCK_STREAM, 0), "cannot open a socket"}; }
+
+template <class Call>
+std::size_t until_ready(Call call) {
+  for (;;) {
+    const ssize_t moved = call();
+    if (moved >= 0 || errno != EAGAIN) return static_cast<std::size_t>(checked(moved, "the connection failed"));
+  }
+}
+
+}  // namespace
+
+BareSocket::BareSocket(cli::FileDescriptor socket, Waiting waiting)
+    : socket_(std::move(socket)), flags_(waiting == Waiting::polled ? MSG_DONTWAIT : 0) {
+  const int on = 1;
+  checked(setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)), "cannot set TCP_NODELAY");
+}
+
+BareSocket BareSocket::connect(const Address& address, Waiting waiting) {
+  cli::FileDescriptor socket = open_socket();
+  const sockaddr_in peer = native(address);
+  checked(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&peer), sizeof(peer)), "cannot connect");
+  return {std::move(socket), waiting};
+}
+
+BareSocket BareSocket::accept(const Address& address, Waiting waiting, const cli::ServerProcess::Ready& ready) {
+  const cli::FileDescriptor listener = open_socket();
+  sockaddr_in local = native(address);
+  socklen_t length = sizeof(local);
+  checked(bind(listener.get(), reinterpret_cast<sockaddr*>(&local), length), "cannot bind");
+  checked(listen(listener.get(), 1), "cannot listen");
+  checked(getsockname(listener.get(), reinterpret_cast<sockaddr*>(&local), &length), "cannot learn the port");
+  ready(Address{{}, address.host, ntohs(local.sin_port)}.to_string());
+  return {{::accept(listener.get(), nullptr, nullptr), "cannot accept"}, waiting};
+}
+
+void BareSocket::send_all(std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    bytes = bytes.subspan(
+        until_ready([&] { return send(socket_.get(), bytes.data(), bytes.size(), flags_ | MSG_NOSIGNAL); }));
+  }
+}
+
+std::size_t BareSocket::receive_some(std::span<std::byte> room) const {
+  return until_ready([&] { return recv(socket_.get(), room.data(), room.size(), flags_); });
+}
+
+void BareSocket::receive_all(std::span<std::byte> room) const {
+  while (!room.empty()) {
+    const std::size_t got = receive_some(room);
+    if (got == 0) throw std::runtime_error("the peer closed the connection");
+    room = room.subspan(got);
+  }
+}
+
+}  // namespace yonder::bench

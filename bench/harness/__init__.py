@@ -1,0 +1,1 @@
+"""What the measuring scripts in the folder above share."""
