@@ -1,8 +1,8 @@
 # The harness for tests that run real processes. It uses only the public headers, and leaves the choice between the
 # shared and the static library to the program.
 find_package(tl-expected REQUIRED)
-set(sources checks.cpp end.cpp environment.cpp memory.cpp network.cpp play.cpp relay.cpp resources.cpp sockets.cpp
-  steps.cpp variants.cpp)
+set(sources checks.cpp end.cpp environment.cpp memory.cpp network.cpp parts.cpp play.cpp relay.cpp resources.cpp
+  sockets.cpp steps.cpp variants.cpp)
 add_library(yonder_test_support STATIC ${sources})
 target_include_directories(yonder_test_support PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(yonder_test_support PUBLIC yonder_test_flags tl::expected)

@@ -39,6 +39,14 @@ void check_harmless(const Error& ending, Errc code, Place place) {
   }
 }
 
+void expect_access_refused(Transport transport, const Error& ending, Place place) {
+  if (reports_remote_errors(transport)) {
+    check_code(ending, {Errc::remote_access}, place);
+  } else {
+    check_code(ending, {Errc::remote_access, Errc::peer_lost, Errc::closed, Errc::flushed}, place);
+  }
+}
+
 void expect_mentions(std::string_view text, std::string_view part, Place place) {
   if (text.find(part) != std::string_view::npos) return;
   fail(place, testing::Message() << '"' << text << "\" does not mention \"" << part << '"');

@@ -79,6 +79,9 @@ void expect_harmless(Subject&& subject, Errc code, Place place = Place::current(
   check_harmless(ending_of(std::forward<Subject>(subject)), code, place);
 }
 
+/// Checks for `remote_access`, or for any failure on a device that cannot tell.
+void expect_access_refused(Transport transport, const Error& ending, Place place = Place::current());
+
 void expect_mentions(std::string_view text, std::string_view part, Place place = Place::current());
 /// Checks that no more than `allowed` has passed since `start`.
 void expect_within(Clock::time_point start, std::chrono::milliseconds allowed, Place place = Place::current());

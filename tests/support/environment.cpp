@@ -64,6 +64,15 @@ GrantMethod grant_method() {
 
 bool full_size() { return variable("YONDER_TEST_LONG", "0") == "1"; }
 
+bool reports_remote_errors(Transport transport) {
+  return transport != Transport::verbs || variable("YONDER_TEST_DEVICE", "") != "siw";
+}
+
+bool checks_grant_bounds(Transport transport) {
+  return transport != Transport::verbs || variable("YONDER_TEST_DEVICE", "") != "rxe" ||
+         grant_method() != GrantMethod::window;
+}
+
 std::string address_on(Transport transport, std::uint16_t port) { return host_with(transport, port).to_string(); }
 
 std::string unpinned_address(std::uint16_t port) { return host_with({}, port).to_string(); }

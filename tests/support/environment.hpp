@@ -4,6 +4,7 @@
 //   YONDER_TEST_HOST        the local address to listen on (127.0.0.1)
 //   YONDER_TEST_SCALE       divides counts and multiplies time limits (1, or 10 under a sanitizer)
 //   YONDER_TEST_GRANTS      window or registration: how verbs devices make grants (their own choice)
+//   YONDER_TEST_DEVICE      rxe or siw, if that is the verbs device: each has a gap that it does not report
 //   YONDER_TEST_LONG        1 runs the huge and the long tests at their full size
 #pragma once
 
@@ -45,6 +46,10 @@ const std::vector<Transport>& tested_transports();
 bool is_tested(Transport transport);
 GrantMethod grant_method();
 bool full_size();
+/// siw never passes on why its peer ended a connection.
+bool reports_remote_errors(Transport transport);
+/// rxe does not check the bounds of a memory window.
+bool checks_grant_bounds(Transport transport);
 
 /// `transport://host:port`, for the host under test.
 std::string address_on(Transport transport, std::uint16_t port = 0);

@@ -36,6 +36,19 @@ std::size_t resident_bytes() {
   return resident * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
 }
 
+std::vector<std::span<std::byte>> shared_mappings() {
+  std::vector<std::span<std::byte>> found;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find(" rw-s ") == std::string::npos || line.find("/memfd:") == std::string::npos) continue;
+    std::size_t dash = 0;
+    const std::uintptr_t start = std::stoull(line, &dash, 16);
+    found.emplace_back(reinterpret_cast<std::byte*>(start),
+                       std::stoull(line.substr(dash + 1), nullptr, 16) - start);
+  }
+  return found;
+}
+
 std::chrono::microseconds processor_time() {
   timespec used{};
   must(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used), "clock_gettime");

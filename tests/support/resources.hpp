@@ -6,7 +6,9 @@
 #include <chrono>
 #include <cstddef>
 #include <set>
+#include <span>
 #include <string>
+#include <vector>
 
 namespace yonder::test {
 
@@ -16,6 +18,8 @@ std::set<std::string> entries_of(const std::string& folder);
 std::size_t open_descriptors();
 std::size_t running_threads();
 std::size_t resident_bytes();
+/// What this process has mapped, shared and writable, from files in memory.
+std::vector<std::span<std::byte>> shared_mappings();
 /// Of all threads together.
 std::chrono::microseconds processor_time();
 /// Whether every thread of the process has stopped.

@@ -6,9 +6,11 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <cstring>
 #include <memory>
 
 #include "support/environment.hpp"
+#include "support/resources.hpp"
 
 namespace yonder::test {
 namespace {
@@ -55,6 +57,32 @@ File tcp_accept(const File& listener) {
 }
 
 File tcp_connect(std::uint16_t port) { return open_socket(port, connect); }
+
+std::string own_listening_address() {
+  for (const std::string& name : entries_of("/proc/self/fd")) {
+    const int descriptor = std::stoi(name);
+    int listening = 0;
+    socklen_t size = sizeof listening;
+    if (descriptor <= STDERR_FILENO) continue;
+    if (getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) != 0 || listening == 0) continue;
+    int type = 0;
+    must(getsockopt(descriptor, SOL_SOCKET, SO_TYPE, &type, &size), "getsockopt");
+    sockaddr_storage address{};
+    size = sizeof address;
+    must(getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size), "getsockname");
+    return static_cast<char>(type) + std::string(reinterpret_cast<const char*>(&address), size);
+  }
+  throw std::logic_error("this process does not listen");
+}
+
+File connect_silently(std::string_view address) {
+  sockaddr_storage native{};
+  std::memcpy(&native, &address[1], address.size() - 1);
+  File opened(socket(native.ss_family, address[0] | SOCK_CLOEXEC, 0), "socket");
+  must(connect(opened.get(), reinterpret_cast<sockaddr*>(&native), static_cast<socklen_t>(address.size() - 1)),
+       "connect");
+  return opened;
+}
 
 bool send_all(const File& socket, Bytes bytes) {
   while (!bytes.empty()) {

@@ -1,4 +1,4 @@
-// Bare TCP on the host under test, for peers that are not yonder.
+// Bare sockets on the host under test, for peers that are not yonder.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +18,11 @@ File tcp_bound();
 File tcp_listener();
 File tcp_accept(const File& listener);
 File tcp_connect(std::uint16_t port);
+
+/// The type and the address of the one socket on which this process listens, as bytes.
+std::string own_listening_address();
+/// Connects to such an address, and says nothing.
+File connect_silently(std::string_view address);
 
 /// False if the peer has gone.
 bool send_all(const File& socket, Bytes bytes);

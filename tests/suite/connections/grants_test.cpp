@@ -11,7 +11,7 @@ YONDER_TEST_GROUP(ReusedMemory, Pair, on_every_transport());
 /// Checks that a read through `remote` is refused and shows nothing.
 void expect_closed_to(End& client, const Remote& remote, Place place = Place::current()) {
   const Buffer copy = client.zeros(remote.size());
-  expect_error(client.peer.read(copy, remote), Errc::remote_access, place);
+  expect_access_refused(client.transport, ending_of(client.peer.read(copy, remote)), place);
   EXPECT_TRUE(is_zero(copy.bytes()));
 }
 
@@ -46,10 +46,10 @@ void commit(End& client, std::span<const Violation> violations, FunctionView<Err
     const Remote granted = client.offered();
     const Error error = attempt({granted.address() + static_cast<std::uint64_t>(violation.shift), page,
                                  granted.key() ^ violation.key_change});
-    expect_error(error, Errc::remote_access);
+    expect_access_refused(client.transport, error);
     EXPECT_EQ(error.scope(), Scope::connection);
     expect_mentions(error.what(), client.peer.peer_address().to_string());
-    expect_error(client.expect_broken(), Errc::remote_access);
+    expect_access_refused(client.transport, client.expect_broken());
     client.peer = client.meet();
   }
 }
@@ -69,6 +69,7 @@ TEST_P(Violations, OfKeyOrRightEndTheConnectionAndChangeNothing) {
 }
 
 TEST_P(Violations, OfRangeEndTheConnectionAndChangeNothing) {
+  if (!checks_grant_bounds(GetParam().transport)) return report_left_out("window bounds");
   static constexpr std::array violations{Violation{"before the start", all_rights, -1},
                                          Violation{"past the end", all_rights, page},
                                          Violation{"far away", all_rights, INT64_MIN}};
@@ -105,7 +106,7 @@ TEST_P(Grants, RefuseAnUnconfirmedWriteByFailingTheConnection) {
         const Remote remote = client.offered();
         expect_error(client.peer.write(client.zeros(8), remote, {.unconfirmed = true}),
                      {Errc::ok, Errc::remote_access});
-        expect_error(client.expect_broken(), Errc::remote_access);
+        expect_access_refused(client.transport, client.expect_broken());
         client.peer = client.meet();
       });
 }

@@ -1,7 +1,7 @@
 // The forms of an operation, and every way in which one can end early.
 #include <sys/mman.h>
 
-#include "support/end.hpp"
+#include "support/parts.hpp"
 
 namespace yonder::test {
 namespace {
@@ -92,18 +92,6 @@ void take_four_then_work(End& server) {
 Operation<> one_send_too_many(End& client) {
   for (int i = 0; i < 4; ++i) client.peer.send("fits").wait();
   return client.peer.send("one too many");
-}
-
-template <class T>
-Task<> wait_for(Operation<T> operation) {
-  co_await operation;
-}
-
-/// Starts a coroutine that waits for the operation, and destroys it while it does.
-template <class T>
-void abandon(End& end, Operation<T> operation) {
-  end.context.sleep(5ms).then([&end](const Result<>&) { end.context.stop(); });
-  expect_error([&] { end.context.run(wait_for(std::move(operation))); }, Errc::cancelled);
 }
 
 TEST_P(Operations, NotYetPostedEndHarmlesslyAtTheirDeadline) {
@@ -298,13 +286,6 @@ TEST_P(Operations, InAWhenAllAreAllAwaitedAfterOneFails) {
     EXPECT_TRUE(announced("come back"));
     client.expect_working();
   });
-}
-
-// The soft device reads adopted memory only with the help of its process, so a frozen server keeps reads in flight.
-void offer_adopted(End& server) {
-  const Buffer memory = server.zeros(mib, Memory::adopted);
-  fill_pattern(memory.bytes(), 1);
-  server.offer(memory);
 }
 
 TEST_P(PostedReads, OfACancelledListAreAwaitedAndNoMoreIsPosted) {

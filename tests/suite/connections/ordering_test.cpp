@@ -25,6 +25,7 @@ TEST_P(Order, PutsDataBeforeItsNoticeAndNothingPastTheGrant) {
           ASSERT_TRUE(has_pattern(granted.bytes(), 1, round));
           server.peer.send("next").wait();
         }
+        if (!checks_grant_bounds(server.transport)) return;
         server.expect_broken();
         EXPECT_TRUE(is_zero(memory.bytes().first(guard)));
         EXPECT_TRUE(is_zero(memory.bytes().last(guard)));
@@ -36,9 +37,10 @@ TEST_P(Order, PutsDataBeforeItsNoticeAndNothingPastTheGrant) {
           client.peer.write(source.slice(round, mib), remote, bytes_of("written")).wait();
           client.peer.receive().wait();
         }
+        if (!checks_grant_bounds(client.transport)) return report_left_out("window bounds");
         const Remote one_more(remote.address(), mib + 1, remote.key());
-        expect_error(client.peer.write(source.slice(0, mib + 1), one_more, bytes_of("written")),
-                     Errc::remote_access);
+        expect_access_refused(client.transport, ending_of(client.peer.write(source.slice(0, mib + 1), one_more,
+                                                                            bytes_of("written"))));
       });
 }
 

@@ -2,7 +2,7 @@
 #include <poll.h>
 
 #include "support/allocations.hpp"
-#include "support/end.hpp"
+#include "support/parts.hpp"
 
 namespace yonder::test {
 namespace {
@@ -131,24 +131,6 @@ TEST_P(StandbyThreads, SendWhatAnAbsentInitiatorHasStarted) {
         client.serve_until(results);
         EXPECT_TRUE(results.failures().empty());
       });
-}
-
-Task<> echo(Connection peer) {
-  for (;;) {
-    const Result<Message> message = co_await peer.receive().as_result();
-    if (!message) co_return;
-    co_await peer.send(*message);
-  }
-}
-
-void expect_echoes(End& client, Connection& peer, std::size_t count) {
-  for (std::size_t i = 0; i < count; ++i) {
-    const std::size_t size = i % 10 == 9 ? large_message : 20;
-    peer.send(client.pattern(size, i)).wait();
-    const Message answer = peer.receive().wait();
-    ASSERT_EQ(answer.size(), size);
-    ASSERT_TRUE(has_pattern(answer, i));
-  }
 }
 
 Task<> accept_and_echo(Listener& listener, bool& done) {

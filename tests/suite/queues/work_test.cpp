@@ -163,9 +163,11 @@ TEST_P(QueueKeys, ThatAreWrongStopBothEndsAndFlushTheRest) {
                        .remote_address = target.address + misuse.offset},
                       local.piece(0, 8));
           client.post({.id = 2, .signalled = false}, local.piece(8, 8));
-          client.expect_completion(*client.sends, 1, Errc::remote_access);
+          const Completion refused = client.next_completion(*client.sends);
+          EXPECT_EQ(refused.id, 1U);
+          expect_access_refused(client.transport, Error(refused.status, {}));
           client.expect_completion(*client.sends, 2, Errc::flushed);
-          expect_error(client.expect_event(EventType::disconnected).error, Errc::remote_access);
+          expect_access_refused(client.transport, ending_of(client.expect_event(EventType::disconnected).error));
           client.post({.id = 3}, local.piece(0, 8));
           client.expect_completion(*client.sends, 3, Errc::flushed);
           EXPECT_TRUE(is_zero(local.bytes()));
@@ -194,9 +196,10 @@ TEST_P(QueueKeys, OfARevokedRegionOrAnotherProtectionDomainOpenNothing) {
         EXPECT_EQ(client.perform(Opcode::write, piece, target), Errc::ok);
         client.tell("used");
         client.serve_until("revoked");
-        EXPECT_EQ(client.perform(Opcode::write, piece, target), Errc::remote_access);
+        expect_access_refused(client.transport, Error(client.perform(Opcode::write, piece, target), {}));
         client.meet();
-        EXPECT_EQ(client.perform(Opcode::read, piece, client.serve_until("foreign")), Errc::remote_access);
+        expect_access_refused(client.transport,
+                              Error(client.perform(Opcode::read, piece, client.serve_until("foreign")), {}));
       });
 }
 
@@ -259,8 +262,9 @@ TEST_P(QueueKeys, OfAWindowChangeWithEachBindAndEndWithIt) {
         client.tell("first used");
         const Target second = client.serve_until("second");
         EXPECT_EQ(client.perform(Opcode::write, source.piece(64, 64), second), Errc::ok);
-        EXPECT_EQ(client.perform(Opcode::write, source.piece(7, 64), {second.address, first.key}),
-                  Errc::remote_access);
+        expect_access_refused(
+            client.transport,
+            Error(client.perform(Opcode::write, source.piece(7, 64), {second.address, first.key}), {}));
       });
 }
 
