@@ -1,0 +1,70 @@
+#pragma once
+
+#include "verbs/channel.hpp"
+#include "verbs/work_queue.hpp"
+
+namespace yonder::verbs {
+
+/// A completion queue of libibverbs. A queue pair that is being disposed of can keep it past its owner.
+struct NativeQueue : Trouble {
+  CompletionQueue* owner = nullptr;
+  std::shared_ptr<NativeChannel> channel;
+  Handle<ibv_cq, ibv_destroy_cq> queue;
+};
+
+/// Completions come straight from the device, or through the backlog if they had to be taken early or made up.
+class CompletionQueue final : public device::CompletionQueue, public Hook<Engine>, public Hook<Channel> {
+ public:
+  CompletionQueue(std::shared_ptr<Engine> owner, const std::shared_ptr<Device>& nic, std::uint32_t depth,
+                  std::shared_ptr<Channel> channel, std::uint64_t tag);
+  ~CompletionQueue() override;
+
+  std::size_t poll(std::span<rdma::Completion> completions) noexcept override;
+  void arm() noexcept override;
+  bool grow(std::uint32_t depth) noexcept override;
+
+  [[nodiscard]] const std::shared_ptr<NativeQueue>& native() const noexcept { return native_; }
+  [[nodiscard]] std::uint64_t tag() const noexcept { return tag_; }
+  [[nodiscard]] bool broken() const noexcept { return broken_; }
+
+  /// Gives the upper half of the ids of a work queue's requests.
+  std::uint64_t attach(WorkQueue& queue);
+  void detach(std::uint64_t prefix) noexcept;
+  void add(Entry& entry) noexcept;
+  /// Moves all that the device holds into the work queues.
+  void collect() noexcept;
+
+  /// For the engine, before a sleep. False means that there is something to poll.
+  bool arm_for_engine() noexcept;
+  /// The device has sent the notification that was asked for.
+  void fired() noexcept;
+  /// Returns the error, once, if the queue has overrun.
+  std::optional<Error> inspect() noexcept;
+
+ private:
+  struct Slot {
+    WorkQueue* queue = nullptr;
+    std::uint32_t uses = 0;
+  };
+  static constexpr std::uint32_t slot_bits = 20;
+  static constexpr std::size_t batch = 16;
+
+  [[nodiscard]] static std::size_t slot_of(std::uint64_t id) noexcept { return (id >> 32) % (1U << slot_bits); }
+  [[nodiscard]] WorkQueue* find(std::uint64_t id) const noexcept;
+  std::size_t poll_device(ibv_wc* into, std::size_t count) noexcept;
+  std::size_t poll_backlog(std::span<rdma::Completion> completions) noexcept;
+  void notify() noexcept;
+  [[nodiscard]] Device& nic() const noexcept { return static_cast<Device&>(*device); }
+
+  std::shared_ptr<Engine> engine_;
+  std::shared_ptr<Channel> channel_;
+  std::shared_ptr<NativeQueue> native_;
+  ibv_cq* queue_ = nullptr;
+  std::vector<Slot> slots_;
+  List<Entry> backlog_;
+  std::uint64_t tag_;
+  bool armed_ = false;  ///< With a channel: by the user. Without: on the device.
+  bool broken_ = false;
+};
+
+}  // namespace yonder::verbs

@@ -1,0 +1,128 @@
+#include "verbs/device.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "verbs/failure.hpp"
+#include "verbs/memory.hpp"
+
+namespace yonder::verbs {
+namespace {
+
+constexpr std::uint32_t rxe_vendor = 0xffffff;
+constexpr std::uint32_t siw_vendor = 0x626d74;
+
+ibv_context* open_context(ibv_device* native) {
+  ibv_context* context = ibv_open_device(native);
+  if (context == nullptr) throw call_error("ibv_open_device", ibv_get_device_name(native));
+  return context;
+}
+
+std::uint32_t count(int value) { return static_cast<std::uint32_t>(std::max(value, 0)); }
+
+/// The connection manager takes 255 to mean "the device's most".
+std::uint8_t read_depth(int value) { return static_cast<std::uint8_t>(std::min(count(value), 254U)); }
+
+Traits traits_of(const ibv_device& native, const ibv_device_attr& found) {
+  Traits traits;
+  traits.iwarp = native.transport_type == IBV_TRANSPORT_IWARP;
+  traits.siw = found.vendor_id == siw_vendor;
+  traits.split_reads = count(found.max_sge_rd) < std::min(count(found.max_sge), longest_split_list);
+  traits.writable_sinks = traits.iwarp && !traits.siw;
+  traits.windows = (found.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
+  traits.windows_check_bounds = traits.windows && found.vendor_id != rxe_vendor;
+  traits.expansion = traits.split_reads ? longest_split_list : (traits.iwarp ? 2 : 1);
+  traits.reads_out = read_depth(found.max_qp_init_rd_atom);
+  traits.reads_in = read_depth(found.max_qp_rd_atom);
+  return traits;
+}
+
+rdma::DeviceLimits limits_of(const Traits& traits, const ibv_device_attr& found) {
+  const std::uint32_t list = traits.split_reads ? longest_split_list : count(found.max_sge_rd);
+  return {.queue_depth = count(found.max_qp_wr) / traits.expansion,
+          .completion_depth = count(found.max_cqe) / traits.expansion,
+          .list_length = std::min({count(found.max_sge), list, longest_list}),
+          .reads_in_flight = std::min(traits.reads_out, traits.reads_in),
+          .queue_pairs = count(found.max_qp),
+          .regions = count(found.max_mr),
+          .region_size = found.max_mr_size,
+          .request_size = std::uint32_t{1} << 31};  // The most that InfiniBand allows; a port may lower it.
+}
+
+void leave_trouble(void* context, ibv_event_type event) noexcept {
+  auto& trouble = *static_cast<Trouble*>(context);
+  trouble.event = event;
+  trouble.bell->raise();
+}
+
+}  // namespace
+
+Device::Device(ibv_device* native)
+    : context_(open_context(native)), commands_(context_->cmd_fd), events_(context_->async_fd) {
+  attributes.name = ibv_get_device_name(native);
+  ibv_device_attr found{};
+  if (const int error = ibv_query_device(context(), &found)) throw call_error("ibv_query_device", name(), error);
+  port_count_ = found.phys_port_cnt;
+  traits = traits_of(*native, found);
+  attributes.limits = limits_of(traits, found);
+  attributes.capabilities = {.atomics = found.atomic_cap != IBV_ATOMIC_NONE,
+                             .host_atomics = found.atomic_cap == IBV_ATOMIC_GLOB,
+                             .private_grants = traits.windows_check_bounds};
+  for (unsigned number = 1; number <= port_count_; ++number) {
+    ibv_port_attr port{};
+    if (ibv_query_port(context(), static_cast<std::uint8_t>(number), &port) != 0 || port.max_msg_sz == 0) continue;
+    attributes.limits.request_size = std::min(attributes.limits.request_size, port.max_msg_sz);
+  }
+}
+
+std::shared_ptr<device::ProtectionDomain> Device::create_protection_domain(GrantMethod grants) {
+  if (grants == GrantMethod::window && !traits.windows) {
+    throw make_error(Errc::unsupported, "{} has no type 2 memory windows; let grants be registrations", name());
+  }
+  const bool windows =
+      grants == GrantMethod::window || (grants == GrantMethod::automatic && traits.windows_check_bounds);
+  return std::make_shared<ProtectionDomain>(shared_from_this(), windows);
+}
+
+void Device::subscribe(const Signal& bell) {
+  const std::lock_guard lock(mutex_);
+  bells_.push_back(&bell);
+}
+
+void Device::unsubscribe(const Signal& bell) noexcept {
+  const std::lock_guard lock(mutex_);
+  std::erase(bells_, &bell);
+}
+
+void Device::ring_all() noexcept {
+  const std::lock_guard lock(mutex_);
+  for (const Signal* bell : bells_) bell->raise();
+}
+
+void Device::mark_failed() noexcept {
+  if (!failed_.exchange(true)) ring_all();
+}
+
+void Device::read_events() noexcept {
+  ibv_async_event event{};
+  while (ibv_get_async_event(context(), &event) == 0) {
+    log::write(log::Area::verbs, log::Level::info, "{}: {}", name(), ibv_event_type_str(event.event_type));
+    // A queue cannot be destroyed until its event is acknowledged, so its context is still there.
+    switch (event.event_type) {
+      case IBV_EVENT_QP_FATAL:
+      case IBV_EVENT_QP_REQ_ERR:
+      case IBV_EVENT_QP_ACCESS_ERR: leave_trouble(event.element.qp->qp_context, event.event_type); break;
+      case IBV_EVENT_CQ_ERR: leave_trouble(event.element.cq->cq_context, event.event_type); break;
+      case IBV_EVENT_PORT_ERR:
+        ++times_down_[static_cast<std::uint8_t>(event.element.port_num)];
+        ring_all();
+        break;
+      case IBV_EVENT_DEVICE_FATAL: mark_failed(); break;
+      default: break;
+    }
+    ibv_ack_async_event(&event);
+  }
+  if (errno == EIO) mark_failed();
+}
+
+}  // namespace yonder::verbs

@@ -1,0 +1,32 @@
+// Turns the numbers that verbs reports into errors that name the call, the device, the cause and the usual fix.
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <string_view>
+
+#include "base/errors.hpp"
+#include "yonder/rdma/work.hpp"
+
+namespace yonder::verbs {
+
+/// `number` is an errno of either sign: some providers negate it.
+[[gnu::cold]] Error call_error(std::string_view call, std::string_view device, int number = errno) noexcept;
+[[gnu::cold]] Error registration_error(std::string_view device, std::size_t size, int number) noexcept;
+
+/// What a failed work completion means.
+struct Verdict {
+  Errc code;
+  std::string_view advice;
+};
+Verdict judge(ibv_wc_status status, rdma::Opcode opcode) noexcept;
+[[gnu::cold]] Error completion_error(std::string_view device, ibv_wc_status status, rdma::Opcode opcode) noexcept;
+
+/// Why a connect or accept failed, from the connection manager's event.
+[[gnu::cold]] Error handshake_error(std::string_view device, rdma_cm_event_type event, int status,
+                                    bool has_private_data) noexcept;
+
+}  // namespace yonder::verbs

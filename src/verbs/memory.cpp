@@ -1,0 +1,109 @@
+#include "verbs/memory.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/bytes.hpp"
+#include "verbs/failure.hpp"
+#include "verbs/window.hpp"
+
+namespace yonder::verbs {
+namespace {
+
+void check_address(const Device& device, std::span<std::byte> memory, std::uint64_t address) {
+  const std::uint64_t shift = address - address_of(memory.data());
+  if (shift != 0 && device.traits.siw) {
+    throw make_error(Errc::unsupported, "ibv_reg_mr on {}: siw cannot give a region a chosen address; leave it out",
+                     device.name());
+  }
+  if (shift % static_cast<std::uint64_t>(getpagesize()) != 0) {
+    throw make_error(Errc::invalid_argument,
+                     "ibv_reg_mr on {}: the address {:#x} must have the same offset in its page as the memory",
+                     device.name(), address);
+  }
+}
+
+}  // namespace
+
+bool RecentKeys::has(std::uint32_t key) const noexcept {
+  unsigned found = 0;  // No early exit, so that the compiler can use vectors.
+  for (const std::uint32_t known : keys_) found |= static_cast<unsigned>(known == key);
+  return found != 0;
+}
+
+ProtectionDomain::ProtectionDomain(const std::shared_ptr<Device>& owner, bool windows)
+    : native_(ibv_alloc_pd(owner->context())) {
+  if (!native_) throw call_error("ibv_alloc_pd", owner->name());
+  device = owner;
+  capabilities = owner->attributes.capabilities;
+  capabilities.private_grants = windows;
+}
+
+unsigned ProtectionDomain::native_access(Access access) const noexcept {
+  unsigned flags = 0;
+  if (allows(access, Access::read)) flags |= IBV_ACCESS_REMOTE_READ;
+  if (allows(access, Access::write)) flags |= IBV_ACCESS_REMOTE_WRITE;
+  if (allows(access, Access::atomic) && capabilities.atomics) flags |= IBV_ACCESS_REMOTE_ATOMIC;
+  if (!allows(Access::read, access)) flags |= IBV_ACCESS_LOCAL_WRITE;
+  return flags;
+}
+
+Registration ProtectionDomain::pin(std::span<std::byte> memory, std::uint64_t address, unsigned access) const {
+  Registration registration(ibv_reg_mr_iova2(native(), memory.data(), memory.size(), address, access));
+  if (!registration) throw registration_error(nic().name(), memory.size(), errno);
+  return registration;
+}
+
+Region* ProtectionDomain::find(const ibv_sge& piece) const noexcept {
+  const auto found = regions.find(piece.lkey);
+  if (found == regions.end()) return nullptr;
+  Region* region = found->second;
+  return within(piece.addr - region->address, piece.length, region->bytes.size()) ? region : nullptr;
+}
+
+std::shared_ptr<device::Region> ProtectionDomain::register_memory(std::span<std::byte> memory, Access access,
+                                                                  std::uint64_t address) {
+  if (!memory.empty()) check_address(nic(), memory, address);
+  return std::make_shared<Region>(shared_from_this(), memory, access, address, nullptr);
+}
+
+std::shared_ptr<device::Region> ProtectionDomain::allocate(std::size_t size, Access access) {
+  if (size == 0) return register_memory({}, access, 0);
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw call_error("mmap for a region", nic().name());
+  Mapping owned(static_cast<std::byte*>(start), Unmap{size});
+  const std::span memory(owned.get(), size);
+  return std::make_shared<Region>(shared_from_this(), memory, access, address_of(start), std::move(owned));
+}
+
+std::shared_ptr<device::Window> ProtectionDomain::create_window() {
+  return std::make_shared<Window>(shared_from_this());
+}
+
+void Unmap::operator()(std::byte* start) const noexcept { munmap(start, size); }
+
+Region::Region(std::shared_ptr<ProtectionDomain> domain, std::span<std::byte> memory, Access access,
+               std::uint64_t start, Mapping owned)
+    : domain_(std::move(domain)), access_(domain_->native_access(access)), owned_(std::move(owned)) {
+  bytes = memory;
+  address = start;
+  // Devices refuse an empty region, and check no key for an empty transfer.
+  if (memory.empty()) return;
+  // The right to bind pins the pages for writing, which read-only memory does not allow.
+  if (domain_->capabilities.private_grants && writable()) access_ |= IBV_ACCESS_MW_BIND;
+  native_ = domain_->pin(memory, start, access_);
+  local_key = native_->lkey;
+  remote_key = native_->rkey;
+  const std::lock_guard lock(domain_->mutex);
+  domain_->regions[local_key] = this;
+}
+
+void Region::revoke() noexcept {
+  const std::lock_guard lock(domain_->mutex);
+  // A region with a bound window cannot be deregistered.
+  while (!windows_.empty()) windows_.front().close();
+  if (native_) domain_->regions.erase(local_key);
+  native_.reset();
+}
+
+}  // namespace yonder::verbs

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <array>
+#include <mutex>
+#include <unordered_map>
+
+#include "base/list.hpp"
+#include "verbs/device.hpp"
+
+namespace yonder::verbs {
+
+class Region;
+class Window;
+struct OfRegion;
+struct OfQueuePair;
+using Registration = Handle<ibv_mr, ibv_dereg_mr>;
+using BoundWindows = List<Window, OfQueuePair>;
+
+/// Devices reuse a freed key soon, often with only 8 bits changed. Grants pass over the keys that are kept here.
+class RecentKeys {
+ public:
+  static constexpr std::size_t capacity = 1024;
+  [[nodiscard]] bool has(std::uint32_t key) const noexcept;
+  void add(std::uint32_t key) noexcept { keys_[count_++ % capacity] = key; }
+
+ private:
+  std::array<std::uint32_t, capacity> keys_{};
+  std::size_t count_ = 0;
+};
+
+class ProtectionDomain final : public device::ProtectionDomain,
+                               public std::enable_shared_from_this<ProtectionDomain> {
+ public:
+  ProtectionDomain(const std::shared_ptr<Device>& owner, bool windows);
+
+  std::shared_ptr<device::Region> register_memory(std::span<std::byte> memory, Access access,
+                                                  std::uint64_t address) override;
+  std::shared_ptr<device::Region> allocate(std::size_t size, Access access) override;
+  std::shared_ptr<device::Window> create_window() override;
+
+  [[nodiscard]] Device& nic() const noexcept { return static_cast<Device&>(*device); }
+  [[nodiscard]] ibv_pd* native() const noexcept { return native_.get(); }
+  [[nodiscard]] unsigned native_access(Access access) const noexcept;
+  [[nodiscard]] Registration pin(std::span<std::byte> memory, std::uint64_t address, unsigned access) const;
+  /// The live region that holds all of `piece`, or null. The caller holds `mutex`.
+  [[nodiscard]] Region* find(const ibv_sge& piece) const noexcept;
+
+  /// Guards what follows, and the state of every region and window. It is taken after an engine's lock.
+  std::mutex mutex;
+  std::unordered_map<std::uint32_t, Region*> regions;
+  RecentKeys recent;
+
+ private:
+  Handle<ibv_pd, ibv_dealloc_pd> native_;
+};
+
+struct Unmap {
+  std::size_t size;
+  void operator()(std::byte* start) const noexcept;
+};
+using Mapping = std::unique_ptr<std::byte, Unmap>;
+
+class Region final : public device::Region {
+ public:
+  Region(std::shared_ptr<ProtectionDomain> domain, std::span<std::byte> memory, Access access, std::uint64_t start,
+         Mapping owned);
+  ~Region() override { revoke(); }
+
+  void revoke() noexcept override;
+  [[nodiscard]] bool idle() const noexcept override { return true; }
+  [[nodiscard]] bool writable() const noexcept { return (access_ & IBV_ACCESS_LOCAL_WRITE) != 0; }
+
+ private:
+  friend Window;
+
+  std::shared_ptr<ProtectionDomain> domain_;
+  unsigned access_;
+  Mapping owned_;
+  Registration native_;  ///< Null if the region is empty or revoked.
+  List<Window, OfRegion> windows_;
+};
+
+}  // namespace yonder::verbs

@@ -1,0 +1,251 @@
+// Turns requests into work requests.
+#include <algorithm>
+
+#include "verbs/failure.hpp"
+#include "verbs/queue_pair.hpp"
+#include "verbs/window.hpp"
+
+namespace yonder::verbs {
+namespace {
+
+using rdma::Opcode;
+
+/// An empty Read's keys are not checked (RFC 5040, 5.2.1), but some NICs refuse 0.
+constexpr std::uint32_t any_key = 1;
+
+/// Work requests for one doorbell. The arrays are left uninitialised: only what the device reads is written.
+template <class Request>
+class BasicChain {
+ public:
+  [[nodiscard]] bool empty() const noexcept { return next_ == requests_.data(); }
+  /// Whether one more request might not fit.
+  [[nodiscard]] bool full() const noexcept {
+    return next_ + longest_split_list > requests_.end() || free_ + longest_list + 1 > pieces_.end();
+  }
+  [[nodiscard]] Request& last() const noexcept { return next_[-1]; }
+
+  Request& add(std::uint64_t id) noexcept {
+    Request& request = *next_++;
+    request.wr_id = id;
+    request.next = next_;
+    request.sg_list = free_;
+    request.num_sge = 0;
+    return request;
+  }
+  void drop_last() noexcept { free_ = (--next_)->sg_list; }
+
+  /// Gives the last request its list, and returns the bytes in it. mlx5 would read a length of 0 as 2 GiB.
+  std::uint64_t add_pieces(std::span<const rdma::Piece> pieces) noexcept {
+    std::uint64_t size = 0;
+    ibv_sge* next = free_;
+    for (const rdma::Piece& piece : pieces) {
+      if (piece.length == 0) continue;
+      *next++ = {piece.address, piece.length, piece.key};
+      size += piece.length;
+    }
+    last().num_sge = static_cast<int>(next - free_);
+    free_ = next;
+    return size;
+  }
+  void add_empty_piece() noexcept {
+    *free_++ = {0, 0, any_key};
+    last().num_sge = 1;
+  }
+
+  /// Ends the chain, which stays valid until the next `add`.
+  Request* take() noexcept {
+    last().next = nullptr;
+    next_ = requests_.data();
+    free_ = pieces_.data();
+    return next_;
+  }
+
+ private:
+  std::array<Request, 64> requests_;
+  std::array<ibv_sge, 256> pieces_;
+  Request* next_ = requests_.data();
+  ibv_sge* free_ = pieces_.data();
+};
+
+std::span<ibv_sge> pieces_of(const ibv_send_wr& request) noexcept {
+  return {request.sg_list, static_cast<std::size_t>(request.num_sge)};
+}
+
+}  // namespace
+
+class Chain : public BasicChain<ibv_send_wr> {
+ public:
+  /// Makes the last request, a Read, into one for each piece.
+  void split_read() noexcept {
+    while (last().num_sge > 1) {
+      ibv_send_wr& first = last();
+      ibv_send_wr& rest = add(first.wr_id);
+      rest.sg_list = first.sg_list + 1;
+      rest.num_sge = std::exchange(first.num_sge, 1) - 1;
+      rest.opcode = IBV_WR_RDMA_READ;
+      rest.send_flags = first.send_flags & IBV_SEND_SIGNALED;
+      rest.wr.rdma = {first.wr.rdma.remote_addr + first.sg_list->length, first.wr.rdma.rkey};
+      first.send_flags &= ~static_cast<unsigned>(IBV_SEND_SIGNALED);
+    }
+  }
+
+  /// The peer answers a Read only after it has placed earlier Writes (RFC 5040, 5.5).
+  void add_proof() noexcept {
+    last().send_flags &= ~static_cast<unsigned>(IBV_SEND_SIGNALED);
+    ibv_send_wr& proof = add(last().wr_id);
+    proof.opcode = IBV_WR_RDMA_READ;
+    proof.send_flags = 0;
+    proof.wr.rdma = {0, any_key};
+  }
+};
+
+inline Errc QueuePair::append(Chain& chain, const rdma::SendRequest& request) noexcept {
+  if (sends_->full()) return Errc::queue_full;
+  if (request.local.size() > limits.send_list_length) return Errc::invalid_argument;
+  ibv_send_wr& native = chain.add(sends_->next_native_id());
+  const std::uint64_t size = chain.add_pieces(request.local);
+  native.send_flags =
+      (request.signalled ? unsigned{IBV_SEND_SIGNALED} : 0) | (request.fenced ? unsigned{IBV_SEND_FENCE} : 0);
+  native.wr.rdma = {request.remote_address, request.remote_key};
+  Errc error = size > request_size_ ? Errc::message_too_large : Errc::ok;
+  switch (request.opcode) {
+    case Opcode::send:
+    case Opcode::write:
+      native.opcode = request.opcode == Opcode::send ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+      if (!request.inlined) break;
+      native.send_flags |= IBV_SEND_INLINE;
+      if (size > limits.inline_size) error = Errc::invalid_argument;
+      break;
+    case Opcode::read:
+      native.opcode = IBV_WR_RDMA_READ;
+      if (reads_out_ == 0) error = Errc::unsupported;
+      break;
+    case Opcode::fetch_add:
+    case Opcode::compare_swap: {
+      const bool add = request.opcode == Opcode::fetch_add;
+      native.opcode = add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
+      native.wr.atomic = {request.remote_address, add ? request.operand : request.compare, request.operand,
+                          request.remote_key};
+      if (native.num_sge != 1 || size != 8 || request.remote_address % 8 != 0) error = Errc::invalid_argument;
+      if (!atomics_ || reads_out_ == 0) error = Errc::unsupported;
+      break;
+    }
+    default: error = Errc::invalid_argument;
+  }
+  if (error != Errc::ok) [[unlikely]] {
+    chain.drop_last();
+    return error;
+  }
+  if (traits_.expansion > 1) return append_with_quirks(chain, request);
+  sends_->push(request.id, request.opcode, request.signalled);
+  return Errc::ok;
+}
+
+/// Finishes what `append` has begun.
+Errc QueuePair::append_with_quirks(Chain& chain, const rdma::SendRequest& request) noexcept {
+  ibv_send_wr& native = chain.last();
+  const bool read = request.opcode == Opcode::read;
+  const bool needs_proof = traits_.iwarp && request.opcode == Opcode::write && !request.unconfirmed;
+  const bool bad_piece =
+      traits_.siw && (native.send_flags & IBV_SEND_INLINE) == 0 && !registered(pieces_of(native));
+  try {
+    if (needs_proof && reads_out_ == 0) throw Error(Errc::unsupported, {});
+    if (read && traits_.writable_sinks && state_ != State::stopped) open_sinks(pieces_of(native));
+  } catch (...) {
+    chain.drop_last();
+    return code_of(current_error());
+  }
+  // siw refuses a fence on a Read. It has no atomics, and Reads keep their order anyway.
+  if (read && traits_.siw) native.send_flags &= ~static_cast<unsigned>(IBV_SEND_FENCE);
+  if (read && traits_.split_reads) chain.split_read();
+  unproven_ = !read && (unproven_ || needs_proof);
+  // The signalled request vouches for those before it, whatever kind it is itself.
+  if (unproven_ && request.signalled) {
+    chain.add_proof();
+    unproven_ = false;
+  }
+  ibv_send_wr& last = chain.last();
+  if (traits_.siw && last.opcode == IBV_WR_RDMA_READ && last.num_sge == 0) chain.add_empty_piece();
+  // siw completes a Send ahead of an earlier Read, and lends TCP the pages of a request that is not signalled.
+  if (!sends_->in_order()) last.send_flags |= IBV_SEND_SIGNALED;
+  sends_->push(request.id, request.opcode, request.signalled).bad_piece = bad_piece;
+  return Errc::ok;
+}
+
+bool QueuePair::registered(std::span<const ibv_sge> pieces) const noexcept {
+  const std::lock_guard lock(domain_->mutex);
+  return std::ranges::all_of(pieces, [this](const ibv_sge& piece) { return domain_->find(piece) != nullptr; });
+}
+
+void QueuePair::open_sinks(std::span<ibv_sge> pieces) {
+  std::vector<std::unique_ptr<Window>> sinks;
+  for (ibv_sge& piece : pieces) {
+    Window& sink = *sinks.emplace_back(std::make_unique<Window>(domain_));
+    const std::lock_guard lock(domain_->mutex);
+    Region* region = domain_->find(piece);
+    // A bad piece goes to the device as it is, and fails there.
+    if (region == nullptr || !region->writable()) continue;
+    const auto slice = region->bytes.subspan(piece.addr - region->address, piece.length);
+    piece.lkey = sink.open(*region, slice, Access::write, windows_);
+  }
+  sends_->next_sinks() = std::move(sinks);
+}
+
+/// Some of the chain may be posted, without the tail that would report on it. So all of it is flushed.
+void QueuePair::post_failed(std::string_view call, int error) noexcept {
+  // An iWARP device refuses requests as soon as the stream has ended.
+  stop(traits_.iwarp && std::abs(error) == ENOTCONN ? ended_by_peer()
+                                                    : call_error(call, domain_->nic().name(), error));
+  engine().stop_failed();
+}
+
+inline void QueuePair::submit(Chain& chain) noexcept {
+  ibv_send_wr* first = chain.take();
+  if (native_ == nullptr) return sends_->flush();
+  ibv_send_wr* refused = nullptr;
+  if (const int error = ibv_post_send(native_, first, &refused)) post_failed("ibv_post_send", error);
+}
+
+rdma::Posted QueuePair::post_send(std::span<const rdma::SendRequest> requests) noexcept {
+  const auto lock = engine().lock();
+  if (state_ < State::accepting) return {0, Errc::invalid_state};
+  Chain chain;
+  rdma::Posted posted;
+  for (const rdma::SendRequest& request : requests) {
+    if (chain.full()) submit(chain);
+    posted.error = append(chain, request);
+    if (posted.error != Errc::ok) break;
+    ++posted.count;
+  }
+  if (!chain.empty()) submit(chain);
+  return posted;
+}
+
+rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept {
+  const auto lock = engine().lock();
+  BasicChain<ibv_recv_wr> chain;
+  rdma::Posted posted;
+  while (posted.count < requests.size() && posted.error == Errc::ok) {
+    for (; posted.count < requests.size() && !chain.full(); ++posted.count) {
+      const rdma::ReceiveRequest& request = requests[posted.count];
+      if (receives_->full() || request.local.size() > limits.receive_list_length) {
+        posted.error = receives_->full() ? Errc::queue_full : Errc::invalid_argument;
+        break;
+      }
+      chain.add(receives_->next_native_id());
+      if (chain.add_pieces(request.local) == 0 && traits_.siw) chain.add_empty_piece();
+      receives_->push(request.id, Opcode::receive, true);
+    }
+    if (chain.empty()) break;
+    ibv_recv_wr* first = chain.take();
+    ibv_recv_wr* refused = nullptr;
+    if (native_ == nullptr) {
+      receives_->flush();
+    } else if (const int error = ibv_post_recv(native_, first, &refused)) {
+      post_failed("ibv_post_recv", error);
+    }
+  }
+  return posted;
+}
+
+}  // namespace yonder::verbs

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/list.hpp"
+#include "yonder/rdma/work.hpp"
+
+namespace yonder::verbs {
+
+class CompletionQueue;
+class QueuePair;
+class Window;
+class WorkQueue;
+
+/// A posted request. It is in its completion queue's backlog while its completion waits to be polled.
+struct Entry : Hook<> {
+  WorkQueue* queue = nullptr;
+  std::uint64_t id = 0;
+  std::uint32_t number = 0;
+  std::uint32_t length = 0;
+  rdma::Opcode opcode{};
+  bool signalled = false;
+  bool done = false;       ///< The device has reported on it.
+  bool bad_piece = false;  ///< siw only: it names memory outside every region.
+  ibv_wc_status status = IBV_WC_SUCCESS;
+};
+
+/// Our record of a send or receive queue. With it, requests complete in order and exactly once on any device,
+/// whatever the device made of them and whether or not it flushes them.
+class WorkQueue {
+ public:
+  /// `in_order`: the device reports in order, so one completion vouches for the silent requests before it.
+  /// Otherwise each request's last work request must be signalled.
+  WorkQueue(QueuePair& owner, std::shared_ptr<CompletionQueue> completions, std::uint32_t depth, bool in_order);
+  WorkQueue(const WorkQueue&) = delete;
+  WorkQueue& operator=(const WorkQueue&) = delete;
+  ~WorkQueue();
+
+  [[nodiscard]] CompletionQueue& completions() const noexcept { return *completions_; }
+  [[nodiscard]] bool full() const noexcept { return tail_ - head_ == depth_; }
+  [[nodiscard]] bool in_order() const noexcept { return in_order_; }
+  [[nodiscard]] bool failed() const noexcept { return failed_; }
+  /// Whether a work request's id is one of this queue's.
+  [[nodiscard]] bool owns(std::uint64_t native_id) const noexcept { return native_id >> 32 == prefix_ >> 32; }
+  [[nodiscard]] std::uint64_t next_native_id() const noexcept { return prefix_ | tail_; }
+
+  Entry& push(std::uint64_t id, rdma::Opcode opcode, bool signalled) noexcept {
+    Entry& entry = at(tail_);
+    entry.id = id;
+    entry.number = tail_++;
+    entry.opcode = opcode;
+    entry.signalled = signalled;
+    entry.done = entry.bad_piece = false;
+    return entry;
+  }
+  /// The registrations that the next request's Read lands in. They end when it does.
+  std::vector<std::unique_ptr<Window>>& next_sinks();
+
+  /// For a success on a queue that is in order, while the backlog is empty.
+  rdma::Completion complete(const ibv_wc& native) noexcept {
+    const auto number = static_cast<std::uint32_t>(native.wr_id);
+    head_ = vouched_ = scanned_ = number + 1;
+    const Entry& entry = at(number);
+    return {entry.id, native.byte_len, Errc::ok, entry.opcode, 0};
+  }
+  /// Notes any completion, and moves the successes that are now due to the backlog.
+  void record(const ibv_wc& native) noexcept;
+  /// Once the device has let go of the queue: fails all that is left.
+  void flush() noexcept;
+  /// Frees an entry that has left the backlog.
+  rdma::Completion deliver(const Entry& entry) noexcept;
+
+ private:
+  [[nodiscard]] Entry& at(std::uint32_t number) noexcept { return entries_[number & mask_]; }
+
+  // head_ <= vouched_ <= scanned_ <= tail_, modulo 2^32.
+  std::uint32_t head_ = 0;     ///< Entries before it are free.
+  std::uint32_t vouched_ = 0;  ///< Entries before it have their result, or need none.
+  std::uint32_t scanned_ = 0;  ///< The device is done with the entries before it.
+  std::uint32_t tail_ = 0;
+  std::uint32_t depth_;
+  std::uint32_t mask_;
+  bool in_order_;
+  bool failed_ = false;
+  std::vector<Entry> entries_;
+  std::vector<std::vector<std::unique_ptr<Window>>> sinks_;
+  QueuePair& owner_;
+  std::shared_ptr<CompletionQueue> completions_;
+  std::uint64_t prefix_;
+};
+
+}  // namespace yonder::verbs
