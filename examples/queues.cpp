@@ -2,6 +2,8 @@
 #include <array>
 #include <cstring>
 #include <iostream>
+#include <optional>
+#include <utility>
 #include <yonder/rdma.hpp>
 
 namespace rdma = yonder::rdma;
@@ -18,7 +20,7 @@ int main() {
   const rdma::MemoryRegion target(domain, 4096, Access::write);
 
   const rdma::Listener listener(engine, transport, yonder::Address::parse("127.0.0.1:0").resolve()[0], listening);
-  rdma::Link route(engine, transport, listener.address(), client_side);
+  std::optional route = rdma::Link(engine, transport, listener.address(), client_side);
   std::optional<rdma::QueuePair> client;
   std::optional<rdma::QueuePair> server;
   for (int established = 0; established < 2;) {
@@ -28,8 +30,7 @@ int main() {
     } else if (event->error) {
       throw *event->error;
     } else if (event->type == rdma::EventType::route_resolved) {
-      client.emplace(domain, std::move(route), completions, completions,
-                     client_side);  // NOLINT(*-after-move): once
+      client.emplace(domain, std::exchange(route, {}).value(), completions, completions, client_side);
       client->connect();
     } else if (event->type == rdma::EventType::connect_request) {
       server.emplace(domain, std::move(*event->request), completions, completions, server_side);

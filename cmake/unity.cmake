@@ -1,0 +1,18 @@
+# Compiles the sources of each of a target's folders as one unit. Most compile time goes to templates that they all
+# use, so a first build is several times faster. Private names must then differ within a folder.
+function(yonder_unify_folders target)
+  get_target_property(sources ${target} SOURCES)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  # GCC takes each included source for a header.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
+
+yonder_unify_folders(yonder_objects)
+if(YONDER_TOOLS)
+  yonder_unify_folders(yonder_commands)
+endif()

@@ -1,0 +1,47 @@
+"""Runs clang-tidy on the given files, for scripts/lint: tidy.py BUILD_DIR FILE...
+
+Most of its time goes to the standard headers, so the files of a folder are checked as one unit. A unit that fails,
+if only because two files have a private name in common, is split until the failure belongs to one file.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+
+def check(build: str, files: list[Path]) -> bool:
+    *others, last = files
+    command = [
+        "clang-tidy-19",
+        "-p",
+        build,
+        "--quiet",
+        str(last),
+        *(f"--extra-arg=-include{path}" for path in others),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode == 0:
+        return True
+    if not others:
+        print(done.stdout or done.stderr, flush=True)
+        return False
+    blamed = [path for path in files if re.search(rf"^{re.escape(str(path))}:\d+:\d+: error", done.stdout, re.M)]
+    if len(blamed) in (0, len(files)):
+        blamed = files[: len(files) // 2]
+    return all([check(build, blamed), check(build, [path for path in files if path not in blamed])])
+
+
+def main(build: str, *names: str) -> bool:
+    units: dict[Path, list[Path]] = {}
+    for path in (Path(name).resolve() for name in names):
+        is_program = re.search(r"\bint (main|LLVMFuzzerTestOneInput)\(", path.read_text())
+        units.setdefault(path if is_program else path.parent, []).append(path)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return all(list(pool.map(lambda files: check(build, files), sorted(units.values(), key=len, reverse=True))))
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main(*sys.argv[1:]) else 1)
