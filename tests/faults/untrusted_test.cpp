@@ -164,7 +164,7 @@ TEST_P(DamagedStreams, ThatAreOnlyRecutAndDelayedWork) {
 }
 
 /// Overwrites words of all the memory that this process shares, most of them near the start of a mapping.
-[[gnu::no_sanitize("address", "thread")]] void scribble(std::mt19937_64& random, std::size_t words) {
+__attribute__((no_sanitize("address", "thread"))) void scribble(std::mt19937_64& random, std::size_t words) {
   for (const std::span<std::byte> mapping : shared_mappings()) {
     auto* const start = reinterpret_cast<volatile std::uint64_t*>(mapping.data());
     for (std::size_t i = 0; i < words; ++i) {

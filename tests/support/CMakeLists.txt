@@ -12,3 +12,8 @@ yonder_compile_together(yonder_test_support ${sources})
 # Replaces operator new, so a program has to ask for it.
 add_library(yonder_test_allocations OBJECT allocations.cpp)
 target_link_libraries(yonder_test_allocations PRIVATE yonder_test_flags)
+# Clang's C++ driver would force in the thread sanitizer's operator new, which cannot be replaced.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND YONDER_SANITIZE MATCHES thread)
+  target_link_options(yonder_test_allocations INTERFACE --driver-mode=gcc)
+  target_link_libraries(yonder_test_allocations INTERFACE stdc++ m)
+endif()

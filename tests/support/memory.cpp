@@ -83,7 +83,7 @@ void set_word(std::span<std::byte> bytes, std::uint64_t value, std::size_t offse
   std::memcpy(&bytes[offset], &value, sizeof value);
 }
 
-[[gnu::no_sanitize("thread")]] std::uint8_t peek(Bytes bytes, std::size_t offset) {
+__attribute__((no_sanitize("thread"))) std::uint8_t peek(Bytes bytes, std::size_t offset) {
   return __atomic_load_n(reinterpret_cast<const std::uint8_t*>(&bytes[offset]), __ATOMIC_ACQUIRE);
 }
 
