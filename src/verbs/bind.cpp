@@ -13,7 +13,7 @@ void QueuePair::check_room() const {
 int QueuePair::post_local(ibv_send_wr& request, std::uint64_t id, rdma::Opcode opcode) noexcept {
   request.wr_id = sends_->next_native_id();
   request.send_flags = IBV_SEND_SIGNALED;
-  sends_->push(id, opcode, true);
+  sends_->push(id, opcode, true).suspect = {};
   ibv_send_wr* refused = nullptr;
   return ibv_post_send(native_, &request, &refused);
 }

@@ -32,8 +32,6 @@ bool NativeChannel::dispatch() noexcept {
 
 Channel::Channel(std::shared_ptr<Engine> owner, const std::shared_ptr<Device>& nic)
     : engine_(std::move(owner)), native_(std::make_shared<NativeChannel>(nic)) {
-  engine = engine_.get();
-  device = nic.get();
   both_.add(native_->descriptor(), EPOLLIN);
   both_.add(signal_.get(), EPOLLIN);
 }

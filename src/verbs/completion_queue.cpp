@@ -15,7 +15,7 @@ CompletionQueue::CompletionQueue(std::shared_ptr<Engine> owner, const std::share
   native_->bell = engine_->bell();
   native_->owner = this;
   native_->channel = channel_ ? channel_->native() : engine_->own_channel(nic);
-  const auto size = static_cast<int>(std::max(depth, 1U) * nic->traits.expansion);
+  const auto size = static_cast<int>(depth * nic->traits.expansion);
   queue_ = ibv_create_cq(nic->context(), size, static_cast<Trouble*>(native_.get()), native_->channel->get(), 0);
   if (queue_ == nullptr) throw call_error("ibv_create_cq", nic->name());
   native_->queue.reset(queue_);
@@ -137,7 +137,7 @@ bool CompletionQueue::arm_for_engine() noexcept {
 
 bool CompletionQueue::grow(std::uint32_t depth) noexcept {
   const auto lock = engine_->lock();
-  if (broken_ || depth > nic().attributes.limits.completion_depth) return false;
+  if (broken_) return false;
   const auto size = static_cast<int>(depth * nic().traits.expansion);
   return size <= queue_->cqe || ibv_resize_cq(queue_, size) == 0;
 }

@@ -27,6 +27,7 @@ Traits traits_of(const ibv_device& native, const ibv_device_attr& found) {
   Traits traits;
   traits.iwarp = native.transport_type == IBV_TRANSPORT_IWARP;
   traits.siw = found.vendor_id == siw_vendor;
+  traits.vague_failures = traits.siw || found.vendor_id == rxe_vendor;
   traits.split_reads = count(found.max_sge_rd) < std::min(count(found.max_sge), longest_split_list);
   traits.writable_sinks = traits.iwarp && !traits.siw;
   traits.windows = (found.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;

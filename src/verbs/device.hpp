@@ -22,9 +22,11 @@ inline constexpr std::uint32_t longest_split_list = 4;
 struct Traits {
   /// A Write completes before it is placed, and the driver moves the queue pair to ready by itself.
   bool iwarp = false;
-  /// The kernel's software iWARP. It wants a piece in every Read and receive, connects within the call, ignores a
-  /// region's chosen address, and gives one status for a bad local key and a broken socket.
+  /// The kernel's software iWARP. It wants a piece in every Read and receive, connects within the call, and ignores
+  /// a region's chosen address.
   bool siw = false;
+  /// A bad local key shows as a flush (rxe), or as a broken socket does (siw).
+  bool vague_failures = false;
   bool split_reads = false;     ///< A Read takes only one piece.
   bool writable_sinks = false;  ///< A Read's destination needs remote write (RFC 5040, 5.2.2).
   bool windows = false;

@@ -50,13 +50,16 @@ rdma_conn_param QueuePair::begin_handshake(const rdma::ConnectOptions& options, 
     throw Error(Errc::invalid_state,
                 "connect takes a queue pair of a resolved link and accept one of a request, once");
   }
+  std::vector<std::byte>& data = endpoint_->private_data;
+  data.assign(options.private_data.begin(), options.private_data.end());
+  if (traits_.siw) ProofTarget{proof_byte_->address, proof_byte_->remote_key}.append_to(data);
   reads_out_ = static_cast<std::uint8_t>(std::min<std::uint32_t>(reads_out_, options.reads_in_flight));
   reads_in_ = static_cast<std::uint8_t>(std::min<std::uint32_t>(reads_in_, options.reads_in_flight));
   state_ = State::connecting;
   timeout_ = options.timeout;
   set_deadline(timeout_);
-  return {.private_data = options.private_data.data(),
-          .private_data_len = static_cast<std::uint8_t>(options.private_data.size()),
+  return {.private_data = data.data(),
+          .private_data_len = static_cast<std::uint8_t>(data.size()),
           .responder_resources = reads_in_,
           .initiator_depth = reads_out_,
           .flow_control = 1,
@@ -66,12 +69,9 @@ rdma_conn_param QueuePair::begin_handshake(const rdma::ConnectOptions& options, 
           .qp_num = native_->qp_num};
 }
 
-void QueuePair::connect_in_background(rdma_conn_param parameters) {
-  const auto* first = static_cast<const std::byte*>(parameters.private_data);
-  start_thread("yonder-verbs", [endpoint = endpoint_, parameters,
-                                data = std::vector(first, first + parameters.private_data_len)]() mutable {
-    parameters.private_data = data.data();
-    if (rdma_connect(endpoint->identifier->get(), &parameters) == 0) return;
+void QueuePair::connect_in_background(const rdma_conn_param& parameters) {
+  start_thread("yonder-verbs", [endpoint = endpoint_, copy = parameters]() mutable {
+    if (rdma_connect(endpoint->identifier->get(), &copy) == 0) return;
     endpoint->connect_error = errno;
     endpoint->bell->raise();
   }).detach();
@@ -118,7 +118,7 @@ void QueuePair::establish(Bytes private_data) {
 
 void QueuePair::handle(ManagerEvent& event) {
   const std::string& name = domain_->nic().name();
-  const Bytes data = event.private_data();
+  Bytes data = event.private_data();
   switch (event.type) {
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
       make_ready();
@@ -127,7 +127,9 @@ void QueuePair::handle(ManagerEvent& event) {
     case RDMA_CM_EVENT_ESTABLISHED:
       // iWARP drivers differ in which of the two figures is ours.
       if (std::exchange(connect_pending_, false) && event.reads_out == 0 && event.reads_in == 0) reads_out_ = 0;
-      return establish(incoming_ ? Bytes() : data);
+      if (incoming_) return establish({});
+      proof_target_ = ProofTarget::take_from(data);
+      return establish(data);
     case RDMA_CM_EVENT_DISCONNECTED:
       // The peer's last message of the handshake can be lost, or overtaken by its disconnect.
       if (state_ == State::accepting) establish({});

@@ -2,6 +2,7 @@
 
 #include "verbs/engine.hpp"
 #include "verbs/gid.hpp"
+#include "verbs/proof_target.hpp"
 
 namespace yonder::verbs {
 
@@ -24,6 +25,7 @@ class Link : public device::Link {
   SocketAddress local;
   std::uint8_t reads_out = 255;  ///< What a requesting peer allows.
   std::uint8_t reads_in = 255;
+  std::optional<ProofTarget> proof_target;
 };
 
 /// Throws `invalid_argument` for a value out of range.

@@ -122,7 +122,8 @@ class Listener final : public device::Listener, private Client {
     link->reads_out = event.reads_out;
     link->reads_in = event.reads_in;
     reserve_report();
-    const Bytes data = event.private_data();
+    Bytes data = event.private_data();
+    if (static_cast<Device&>(*link->device).traits.iwarp) link->proof_target = ProofTarget::take_from(data);
     report({.type = rdma::EventType::connect_request,
             .private_data = {data.begin(), data.end()},
             .request = std::move(link)});

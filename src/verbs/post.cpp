@@ -12,6 +12,7 @@ using rdma::Opcode;
 
 /// An empty Read's keys are not checked (RFC 5040, 5.2.1), but some NICs refuse 0.
 constexpr std::uint32_t any_key = 1;
+constexpr ibv_sge empty_piece{0, 0, any_key};
 
 /// Work requests for one doorbell. The arrays are left uninitialised: only what the device reads is written.
 template <class Request>
@@ -47,8 +48,9 @@ class BasicChain {
     free_ = next;
     return size;
   }
-  void add_empty_piece() noexcept {
-    *free_++ = {0, 0, any_key};
+  /// For a request that has none.
+  void add_piece(const ibv_sge& piece) noexcept {
+    *free_++ = piece;
     last().num_sge = 1;
   }
 
@@ -67,7 +69,8 @@ class BasicChain {
   ibv_sge* free_ = pieces_.data();
 };
 
-std::span<ibv_sge> pieces_of(const ibv_send_wr& request) noexcept {
+template <class Request>
+std::span<ibv_sge> pieces_of(const Request& request) noexcept {
   return {request.sg_list, static_cast<std::size_t>(request.num_sge)};
 }
 
@@ -118,6 +121,7 @@ inline Errc QueuePair::append(Chain& chain, const rdma::SendRequest& request) no
       break;
     case Opcode::read:
       native.opcode = IBV_WR_RDMA_READ;
+      if (request.inlined) error = Errc::invalid_argument;
       if (reads_out_ == 0) error = Errc::unsupported;
       break;
     case Opcode::fetch_add:
@@ -126,7 +130,9 @@ inline Errc QueuePair::append(Chain& chain, const rdma::SendRequest& request) no
       native.opcode = add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
       native.wr.atomic = {request.remote_address, add ? request.operand : request.compare, request.operand,
                           request.remote_key};
-      if (native.num_sge != 1 || size != 8 || request.remote_address % 8 != 0) error = Errc::invalid_argument;
+      if (request.inlined || native.num_sge != 1 || size != 8) error = Errc::invalid_argument;
+      // rxe would refuse it within the post, and so fail the whole chain.
+      if (request.remote_address % 8 != 0) error = Errc::invalid_argument;
       if (!atomics_ || reads_out_ == 0) error = Errc::unsupported;
       break;
     }
@@ -136,18 +142,17 @@ inline Errc QueuePair::append(Chain& chain, const rdma::SendRequest& request) no
     chain.drop_last();
     return error;
   }
-  if (traits_.expansion > 1) return append_with_quirks(chain, request);
-  sends_->push(request.id, request.opcode, request.signalled);
+  const ibv_sge suspect = traits_.vague_failures && !request.inlined ? suspect_among(pieces_of(native)) : ibv_sge{};
+  if (traits_.expansion > 1 && (error = adapt(chain, request)) != Errc::ok) return error;
+  sends_->push(request.id, request.opcode, request.signalled).suspect = suspect;
   return Errc::ok;
 }
 
-/// Finishes what `append` has begun.
-Errc QueuePair::append_with_quirks(Chain& chain, const rdma::SendRequest& request) noexcept {
+/// Adapts the chain's last work request to a device with quirks, or drops it.
+Errc QueuePair::adapt(Chain& chain, const rdma::SendRequest& request) noexcept {
   ibv_send_wr& native = chain.last();
   const bool read = request.opcode == Opcode::read;
   const bool needs_proof = traits_.iwarp && request.opcode == Opcode::write && !request.unconfirmed;
-  const bool bad_piece =
-      traits_.siw && (native.send_flags & IBV_SEND_INLINE) == 0 && !registered(pieces_of(native));
   try {
     if (needs_proof && reads_out_ == 0) throw Error(Errc::unsupported, {});
     if (read && traits_.writable_sinks && state_ != State::stopped) open_sinks(pieces_of(native));
@@ -165,16 +170,31 @@ Errc QueuePair::append_with_quirks(Chain& chain, const rdma::SendRequest& reques
     unproven_ = false;
   }
   ibv_send_wr& last = chain.last();
-  if (traits_.siw && last.opcode == IBV_WR_RDMA_READ && last.num_sge == 0) chain.add_empty_piece();
+  if (last.opcode == IBV_WR_RDMA_READ && last.num_sge == 0) fill_empty_read(chain);
   // siw completes a Send ahead of an earlier Read, and lends TCP the pages of a request that is not signalled.
   if (!sends_->in_order()) last.send_flags |= IBV_SEND_SIGNALED;
-  sends_->push(request.id, request.opcode, request.signalled).bad_piece = bad_piece;
   return Errc::ok;
 }
 
-bool QueuePair::registered(std::span<const ibv_sge> pieces) const noexcept {
+void QueuePair::fill_empty_read(Chain& chain) const noexcept {
+  if (proof_target_) {
+    chain.last().wr.rdma = {proof_target_->address, proof_target_->key};
+    chain.add_piece({proof_byte_->address, 1, proof_byte_->local_key});
+  } else if (traits_.siw) {
+    chain.add_piece(empty_piece);
+  }
+}
+
+bool QueuePair::registered(const ibv_sge& piece) const noexcept {
   const std::lock_guard lock(domain_->mutex);
-  return std::ranges::all_of(pieces, [this](const ibv_sge& piece) { return domain_->find(piece) != nullptr; });
+  return piece.length == 0 || domain_->find(piece) != nullptr;
+}
+
+ibv_sge QueuePair::suspect_among(std::span<const ibv_sge> pieces) const noexcept {
+  if (pieces.empty()) return {};
+  // The last one is looked up only after a failure, so the usual request costs nothing.
+  return *std::find_if_not(pieces.begin(), pieces.end() - 1,
+                           [this](const ibv_sge& piece) { return registered(piece); });
 }
 
 void QueuePair::open_sinks(std::span<ibv_sge> pieces) {
@@ -232,9 +252,10 @@ rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> reque
         posted.error = receives_->full() ? Errc::queue_full : Errc::invalid_argument;
         break;
       }
-      chain.add(receives_->next_native_id());
-      if (chain.add_pieces(request.local) == 0 && traits_.siw) chain.add_empty_piece();
-      receives_->push(request.id, Opcode::receive, true);
+      const ibv_recv_wr& native = chain.add(receives_->next_native_id());
+      if (chain.add_pieces(request.local) == 0 && traits_.siw) chain.add_piece(empty_piece);
+      Entry& entry = receives_->push(request.id, Opcode::receive, true);
+      if (traits_.siw) entry.suspect = suspect_among(pieces_of(native));
     }
     if (chain.empty()) break;
     ibv_recv_wr* first = chain.take();

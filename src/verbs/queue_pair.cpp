@@ -40,6 +40,8 @@ QueuePair::QueuePair(std::shared_ptr<Engine> owner, const device::QueuePairSetup
   endpoint_->domain = domain_;
   endpoint_->sends = sends->native();
   endpoint_->receives = receives->native();
+  if (traits_.iwarp)
+    proof_byte_ = domain_->allocate(1, traits_.siw ? Access::read | Access::local_write : Access::write);
   create_native(setup.limits);
   sends_.emplace(*this, sends, limits.send_depth, !traits_.iwarp);
   receives_.emplace(*this, receives, limits.receive_depth, !traits_.iwarp);
@@ -57,6 +59,7 @@ QueuePair::QueuePair(std::shared_ptr<Engine> owner, const device::QueuePairSetup
   reads_in_ = std::min(link.reads_in, traits_.reads_in);
   gid_ = link.selector.gid;
   tuning_ = link.tuning;
+  proof_target_ = link.proof_target;
 }
 
 void QueuePair::create_native(const rdma::QueueLimits& wanted) {
@@ -68,10 +71,10 @@ void QueuePair::create_native(const rdma::QueueLimits& wanted) {
     attributes.qp_context = static_cast<Trouble*>(endpoint_.get());
     attributes.send_cq = endpoint_->sends->queue.get();
     attributes.recv_cq = endpoint_->receives->queue.get();
-    attributes.cap = {.max_send_wr = std::max(limits.send_depth, 1U) * traits_.expansion,
-                      .max_recv_wr = std::max(limits.receive_depth, 1U),
-                      .max_send_sge = std::max(limits.send_list_length, 1U),
-                      .max_recv_sge = std::max(limits.receive_list_length, 1U),
+    attributes.cap = {.max_send_wr = limits.send_depth * traits_.expansion,
+                      .max_recv_wr = limits.receive_depth,
+                      .max_send_sge = limits.send_list_length,
+                      .max_recv_sge = limits.receive_list_length,
                       .max_inline_data = limits.inline_size};
     attributes.qp_type = IBV_QPT_RC;
     native_ = ibv_create_qp(domain_->native(), &attributes);
@@ -158,8 +161,16 @@ Error QueuePair::ended_by_peer() const noexcept {
 }
 
 void QueuePair::note_failure(Entry& entry) noexcept {
-  const bool vague = entry.status == IBV_WC_LOC_QP_OP_ERR || entry.status == IBV_WC_GENERAL_ERR;
-  if (traits_.siw && vague) entry.status = entry.bad_piece ? IBV_WC_LOC_PROT_ERR : IBV_WC_WR_FLUSH_ERR;
+  if (traits_.vague_failures) {
+    const bool general = entry.status == IBV_WC_LOC_QP_OP_ERR || entry.status == IBV_WC_GENERAL_ERR;
+    const bool first_flush =
+        entry.status == IBV_WC_WR_FLUSH_ERR && entry.opcode != rdma::Opcode::receive && !sends_->failed();
+    if ((general || first_flush) && !registered(entry.suspect)) {
+      entry.status = IBV_WC_LOC_PROT_ERR;
+    } else if (general && traits_.siw) {
+      entry.status = IBV_WC_WR_FLUSH_ERR;
+    }
+  }
   if (entry.status != IBV_WC_WR_FLUSH_ERR && !failure_) {
     failure_ = completion_error(domain_->nic().name(), entry.status, entry.opcode);
   }

@@ -3,6 +3,7 @@
 #include "verbs/completion_queue.hpp"
 #include "verbs/engine.hpp"
 #include "verbs/memory.hpp"
+#include "verbs/proof_target.hpp"
 
 namespace yonder::verbs {
 
@@ -15,6 +16,7 @@ struct Endpoint : Trouble {
   std::shared_ptr<NativeQueue> sends;
   std::shared_ptr<NativeQueue> receives;
   std::atomic<int> connect_error = 0;  ///< An errno; ordered as Trouble::event.
+  std::vector<std::byte> private_data;
   std::unique_ptr<Identifier> identifier;
   Handle<ibv_qp, ibv_destroy_qp> queue_pair;
 };
@@ -58,16 +60,19 @@ class QueuePair final : public device::QueuePair, public Hook<Engine>, private C
   [[nodiscard]] Error ended_by_peer() const noexcept;
 
   rdma_conn_param begin_handshake(const rdma::ConnectOptions& options, bool incoming);
-  void connect_in_background(rdma_conn_param parameters);
+  void connect_in_background(const rdma_conn_param& parameters);
   void move_to(const Identifier& identifier, ibv_qp_state state);
   void tune(ibv_qp_attr& attributes);
   void make_ready();
   void establish(Bytes private_data);
 
   Errc append(Chain& chain, const rdma::SendRequest& request) noexcept;
-  Errc append_with_quirks(Chain& chain, const rdma::SendRequest& request) noexcept;
+  Errc adapt(Chain& chain, const rdma::SendRequest& request) noexcept;
   void open_sinks(std::span<ibv_sge> pieces);
-  [[nodiscard]] bool registered(std::span<const ibv_sge> pieces) const noexcept;
+  void fill_empty_read(Chain& chain) const noexcept;
+  [[nodiscard]] bool registered(const ibv_sge& piece) const noexcept;
+  /// The piece to blame if the request fails without a cause.
+  [[nodiscard]] ibv_sge suspect_among(std::span<const ibv_sge> pieces) const noexcept;
   void submit(Chain& chain) noexcept;
   void check_room() const;
   [[nodiscard]] int post_local(ibv_send_wr& request, std::uint64_t id, rdma::Opcode opcode) noexcept;
@@ -83,6 +88,9 @@ class QueuePair final : public device::QueuePair, public Hook<Engine>, private C
   std::optional<WorkQueue> receives_;
 
   std::shared_ptr<ProtectionDomain> domain_;
+  /// iWARP: one byte that our proofs land in, and that on siw the peer's proofs read.
+  std::shared_ptr<device::Region> proof_byte_;
+  std::optional<ProofTarget> proof_target_;
   std::shared_ptr<Endpoint> endpoint_;
   BoundWindows windows_;          ///< Guarded by the domain's mutex.
   std::optional<Error> failure_;  ///< The first cause that the device gave.

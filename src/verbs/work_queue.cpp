@@ -41,8 +41,8 @@ void WorkQueue::record(const ibv_wc& native) noexcept {
   entry.length = native.byte_len;
   entry.status = native.status;
   if (native.status != IBV_WC_SUCCESS) {
-    failed_ = true;
     owner_.note_failure(entry);
+    failed_ = true;
   }
   while (scanned_ != tail_ && at(scanned_).done && at(scanned_).status == IBV_WC_SUCCESS) {
     if (!sinks_.empty()) sinks_[scanned_ & mask_].clear();

@@ -24,9 +24,9 @@ struct Entry : Hook<> {
   std::uint32_t length = 0;
   rdma::Opcode opcode{};
   bool signalled = false;
-  bool done = false;       ///< The device has reported on it.
-  bool bad_piece = false;  ///< siw only: it names memory outside every region.
+  bool done = false;  ///< The device has reported on it.
   ibv_wc_status status = IBV_WC_SUCCESS;
+  ibv_sge suspect{};  ///< Only with `Traits::vague_failures`.
 };
 
 /// Our record of a send or receive queue. With it, requests complete in order and exactly once on any device,
@@ -54,7 +54,7 @@ class WorkQueue {
     entry.number = tail_++;
     entry.opcode = opcode;
     entry.signalled = signalled;
-    entry.done = entry.bad_piece = false;
+    entry.done = false;
     return entry;
   }
   /// The registrations that the next request's Read lands in. They end when it does.
