@@ -191,6 +191,12 @@ void Engine::read_descriptors() noexcept {
 
 void Engine::read_manager() noexcept {
   while (auto event = manager_->next()) {
+    // A driver that cannot cut its users off gives no other sign of a removal.
+    for (Watch& known : watches_) {
+      if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL && known.device->context()->device == event->device) {
+        known.device->mark_failed();
+      }
+    }
     if (event->client == nullptr) continue;
     try {
       event->client->handle(*event);

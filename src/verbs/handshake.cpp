@@ -141,7 +141,6 @@ void QueuePair::handle(ManagerEvent& event) {
       connect_pending_ = false;
       if (state_ == State::established) return stop(ended_by_peer());
       return stop(handshake_error(name, event.type, event.status, !data.empty()), {data.begin(), data.end()});
-    case RDMA_CM_EVENT_DEVICE_REMOVAL: return domain_->nic().mark_failed();
     default: return;
   }
 }

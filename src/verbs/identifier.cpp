@@ -29,6 +29,7 @@ std::optional<ManagerEvent> EventChannel::next() const noexcept {
   event.client = static_cast<Client*>((request ? native->listen_id : native->id)->context);
   event.type = native->event;
   event.status = native->status;
+  if (native->id->verbs != nullptr) event.device = native->id->verbs->device;
   if (request) event.request.reset(native->id);
   event.reads_out = peer.initiator_depth;
   event.reads_in = peer.responder_resources;

@@ -18,6 +18,7 @@ struct ManagerEvent {
   Client* client = nullptr;
   rdma_cm_event_type type{};
   int status = 0;
+  const ibv_device* device = nullptr;
   Handle<rdma_cm_id, rdma_destroy_id> request;
   std::uint8_t reads_out = 0;  ///< What the peer allows.
   std::uint8_t reads_in = 0;

@@ -152,9 +152,9 @@ inline Errc QueuePair::append(Chain& chain, const rdma::SendRequest& request) no
 Errc QueuePair::adapt(Chain& chain, const rdma::SendRequest& request) noexcept {
   ibv_send_wr& native = chain.last();
   const bool read = request.opcode == Opcode::read;
-  const bool needs_proof = traits_.iwarp && request.opcode == Opcode::write && !request.unconfirmed;
+  const bool needs_proof =
+      traits_.iwarp && request.opcode == Opcode::write && !request.unconfirmed && reads_out_ > 0;
   try {
-    if (needs_proof && reads_out_ == 0) throw Error(Errc::unsupported, {});
     if (read && traits_.writable_sinks && state_ != State::stopped) open_sinks(pieces_of(native));
   } catch (...) {
     chain.drop_last();
