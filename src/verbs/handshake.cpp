@@ -52,7 +52,7 @@ rdma_conn_param QueuePair::begin_handshake(const rdma::ConnectOptions& options, 
   }
   std::vector<std::byte>& data = endpoint_->private_data;
   data.assign(options.private_data.begin(), options.private_data.end());
-  if (traits_.siw) ProofTarget{proof_byte_->address, proof_byte_->remote_key}.append_to(data);
+  if (traits_.siw) device::ProofTarget{proof_byte_->address, proof_byte_->remote_key}.append_to(data);
   reads_out_ = static_cast<std::uint8_t>(std::min<std::uint32_t>(reads_out_, options.reads_in_flight));
   reads_in_ = static_cast<std::uint8_t>(std::min<std::uint32_t>(reads_in_, options.reads_in_flight));
   state_ = State::connecting;
@@ -128,7 +128,7 @@ void QueuePair::handle(ManagerEvent& event) {
       // iWARP drivers differ in which of the two figures is ours.
       if (std::exchange(connect_pending_, false) && event.reads_out == 0 && event.reads_in == 0) reads_out_ = 0;
       if (incoming_) return establish({});
-      proof_target_ = ProofTarget::take_from(data);
+      proof_target_ = device::ProofTarget::take_from(data);
       return establish(data);
     case RDMA_CM_EVENT_DISCONNECTED:
       // The peer's last message of the handshake can be lost, or overtaken by its disconnect.

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "device/proof_target.hpp"
 #include "verbs/engine.hpp"
 #include "verbs/gid.hpp"
-#include "verbs/proof_target.hpp"
 
 namespace yonder::verbs {
 
@@ -25,7 +25,7 @@ class Link : public device::Link {
   SocketAddress local;
   std::uint8_t reads_out = 255;  ///< What a requesting peer allows.
   std::uint8_t reads_in = 255;
-  std::optional<ProofTarget> proof_target;
+  std::optional<device::ProofTarget> proof_target;
 };
 
 /// Throws `invalid_argument` for a value out of range.

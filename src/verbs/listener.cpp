@@ -123,7 +123,7 @@ class Listener final : public device::Listener, private Client {
     link->reads_in = event.reads_in;
     reserve_report();
     Bytes data = event.private_data();
-    if (static_cast<Device&>(*link->device).traits.iwarp) link->proof_target = ProofTarget::take_from(data);
+    if (static_cast<Device&>(*link->device).traits.iwarp) link->proof_target = device::ProofTarget::take_from(data);
     report({.type = rdma::EventType::connect_request,
             .private_data = {data.begin(), data.end()},
             .request = std::move(link)});

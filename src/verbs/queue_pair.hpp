@@ -1,9 +1,9 @@
 #pragma once
 
+#include "device/proof_target.hpp"
 #include "verbs/completion_queue.hpp"
 #include "verbs/engine.hpp"
 #include "verbs/memory.hpp"
-#include "verbs/proof_target.hpp"
 
 namespace yonder::verbs {
 
@@ -90,7 +90,7 @@ class QueuePair final : public device::QueuePair, public Hook<Engine>, private C
   std::shared_ptr<ProtectionDomain> domain_;
   /// iWARP: one byte that our proofs land in, and that on siw the peer's proofs read.
   std::shared_ptr<device::Region> proof_byte_;
-  std::optional<ProofTarget> proof_target_;
+  std::optional<device::ProofTarget> proof_target_;
   std::shared_ptr<Endpoint> endpoint_;
   BoundWindows windows_;          ///< Guarded by the domain's mutex.
   std::optional<Error> failure_;  ///< The first cause that the device gave.

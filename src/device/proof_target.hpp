@@ -8,7 +8,7 @@
 
 #include "base/bytes.hpp"
 
-namespace yonder::verbs {
+namespace yonder::device {
 
 struct ProofTarget {
   static constexpr std::string_view mark = "yonder/r";
@@ -31,4 +31,4 @@ struct ProofTarget {
   }
 };
 
-}  // namespace yonder::verbs
+}  // namespace yonder::device
