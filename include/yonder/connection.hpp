@@ -64,7 +64,8 @@ class YONDER_API Connection {
   explicit operator bool() const noexcept { return state_ != nullptr; }
 
   /// Success means that the buffer is free, and that `close` delivers the message. It waits while the peer has
-  /// `receive_depth` messages unread, and a large message waits until the peer's context has fetched it.
+  /// too many messages unread (between half and all of its `receive_depth`), and a large message waits until the
+  /// peer's context has fetched it.
   Operation<> send(const Buffer& message);
   /// One message, gathered from several buffers.
   Operation<> send(std::span<const Buffer> pieces);

@@ -20,8 +20,8 @@ struct Internals;
 /// Something that can wait. It does nothing until it is awaited, waited for or given a callback, and then has
 /// exactly one result. It belongs to the thread of its context and can be used once.
 ///
-/// Destroying a started operation, as destroying its coroutine does, abandons it. What is not yet posted is
-/// cancelled. What is posted goes on if it uses pool memory, and stops the connection if it uses adopted memory.
+/// Destroying a started operation, as destroying its coroutine does, abandons it. If none of it is posted yet, it
+/// is cancelled. Otherwise it goes on if it uses pool memory, and stops the connection if it uses adopted memory.
 template <class T = void>
 class [[nodiscard]] Operation {
  public:

@@ -38,6 +38,24 @@ constexpr std::uint64_t big_endian(std::uint64_t value) noexcept {
   return std::endian::native == std::endian::big ? value : __builtin_bswap64(value);
 }
 
+/// memmove, without the call for the few bytes of a header or a small message.
+inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+  const auto both_ends = [&](auto head) {
+    auto tail = head;
+    std::memcpy(&head, from, sizeof(head));
+    std::memcpy(&tail, from + size - sizeof(tail), sizeof(tail));
+    std::memcpy(to, &head, sizeof(head));
+    std::memcpy(to + size - sizeof(tail), &tail, sizeof(tail));
+  };
+  if (size - 8 <= 8) {
+    both_ends(std::uint64_t{});
+  } else if (size - 4 < 4) {
+    both_ends(std::uint32_t{});
+  } else if (size > 0) {
+    std::memmove(to, from, size);
+  }
+}
+
 class Writer {
  public:
   explicit Writer(std::byte* start) noexcept : next_(start) {}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 namespace yonder {
 
@@ -26,5 +27,23 @@ class Origin {
 
 /// Keeps the leak checker quiet about an object that is left alone on purpose.
 void leave_alone(const void* object) noexcept;
+
+/// The same object, but a forked child that lets go of it leaves it alone. It also keeps `parent` alive.
+template <class T>
+std::shared_ptr<T> owned_here(std::shared_ptr<T> object, std::shared_ptr<void> parent = {}) {
+  struct Kept {
+    std::shared_ptr<void> parent;
+    std::shared_ptr<T> object;
+    Origin origin{};
+  };
+  T* pointer = object.get();
+  const auto let_go = [](Kept* kept) { kept->origin.inherited() ? leave_alone(kept) : delete kept; };
+  return {std::shared_ptr<Kept>(new Kept{std::move(parent), std::move(object)}, let_go), pointer};
+}
+
+template <class T, class... Arguments>
+std::shared_ptr<T> make_owned_here(Arguments&&... arguments) {
+  return owned_here(std::make_shared<T>(std::forward<Arguments>(arguments)...));
+}
 
 }  // namespace yonder

@@ -34,6 +34,7 @@ class List {
  public:
   [[nodiscard]] bool empty() const noexcept { return !head_.linked(); }
   [[nodiscard]] T& front() const noexcept { return static_cast<T&>(*head_.next_); }
+  [[nodiscard]] T& back() const noexcept { return static_cast<T&>(*head_.previous_); }
 
   /// Takes the item out of the list that it was in.
   void push_back(T& item) noexcept {

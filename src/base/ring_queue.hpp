@@ -35,6 +35,7 @@ class RingQueue {
   [[nodiscard]] T& front() const noexcept { return (*this)[head_]; }
   T& push() noexcept { return (*this)[tail_++]; }
   void pop() noexcept { ++head_; }
+  T& pop_back() noexcept { return (*this)[--tail_]; }
   /// Empties the queue and numbers from 0 again, so that a large queue keeps to its first few cache lines.
   void rewind() noexcept { head_ = tail_ = 0; }
 

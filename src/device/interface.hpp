@@ -27,7 +27,15 @@ class Object {
   virtual ~Object() = default;
 };
 
-class Region : public Object {
+class ProtectionDomain;
+
+/// Something made from a protection domain.
+class Protected : public Object {
+ public:
+  const ProtectionDomain* protection = nullptr;  ///< Set by the queue tier, for its checks.
+};
+
+class Region : public Protected {
  public:
   virtual void revoke() noexcept = 0;
   [[nodiscard]] virtual bool idle() const noexcept = 0;
@@ -39,7 +47,7 @@ class Region : public Object {
 };
 
 /// Works on every device: one without usable windows makes a registration for each bind.
-class Window : public Object {
+class Window : public Protected {
  public:
   virtual void revoke() noexcept = 0;
   [[nodiscard]] virtual bool idle() const noexcept = 0;
@@ -118,7 +126,7 @@ class CompletionQueue : public Object {
 
 /// A device hides its quirks here: a signalled Write that is not `unconfirmed` completes only once it is placed, a
 /// Read may scatter, and a Read's destination needs only `local_write`.
-class QueuePair : public Object {
+class QueuePair : public Protected {
  public:
   virtual void connect(const rdma::ConnectOptions& options) = 0;
   virtual void accept(const rdma::ConnectOptions& options) = 0;
@@ -165,6 +173,7 @@ class Engine : public Object {
   /// Makes progress, and never blocks. A busy caller comes every few tens of microseconds.
   virtual std::optional<Event> poll() = 0;
   virtual void flush() noexcept {}
+  [[nodiscard]] virtual std::uint64_t activity() const noexcept { return 0; }
 
   /// Fixed for the engine's life. After a successful `arm`, one becomes readable at the next event, time-out, or
   /// completion on a queue without a channel.

@@ -38,6 +38,10 @@ class YONDER_API Engine {
   /// Sends what `EngineOptions::coalesce` has held back.
   void flush() noexcept;
 
+  /// Changes whenever the soft device has done work. Serving a peer gives no completion, so this tells a loop that
+  /// polling still pays.
+  [[nodiscard]] std::uint64_t activity() const noexcept;
+
   /// Sleeps until there may be a new event or completion, or until `wake` or the time-out. Poll everything empty
   /// first. It may return early. Completion queues that have a channel report to that instead.
   void wait(std::optional<std::chrono::nanoseconds> timeout = {});

@@ -37,7 +37,8 @@ class YONDER_API QueuePair {
   Posted post_send(std::span<const SendRequest> requests) noexcept;
   Posted post_receive(std::span<const ReceiveRequest> requests) noexcept;
   /// Carries out a request within the call, with no completion, if the device can and nothing is queued before it.
-  /// An inlined Send may exceed the inline size. Returns false if the request has to be posted instead.
+  /// Here `inlined` only says that the addresses are plain pointers, and goes with any opcode and size. Returns
+  /// false if the request has to be posted instead.
   [[nodiscard]] bool try_now(const SendRequest& request) noexcept;
 
   /// Opens `slice` of `region` to the peer under a fresh `window.key()`, until it is invalidated or revoked or this

@@ -1,0 +1,182 @@
+#pragma once
+
+#include "connection/inbox.hpp"
+#include "connection/keepalive.hpp"
+#include "connection/loop/context_state.hpp"
+#include "connection/outbox.hpp"
+#include "connection/settings.hpp"
+
+namespace yonder::detail {
+
+/// Whoever waits for a handshake. It is told once, unless it destroys the connection first.
+class Opener {
+ public:
+  virtual void on_opened(ConnectionState& connection) noexcept = 0;
+  virtual void on_open_failed(ConnectionState& connection, const Error& error) noexcept = 0;
+
+ protected:
+  ~Opener() = default;
+};
+
+/// What a peer's request holds: its link and private data, and its place among a listener's connections.
+struct RequestState {
+  rdma::Link link;
+  std::optional<managed::Greeting> greeting;
+  std::vector<std::byte> private_data;
+  std::shared_ptr<const Settings> settings;
+  std::shared_ptr<DomainState> domain;
+  std::shared_ptr<void> admission;
+  std::chrono::milliseconds timeout;
+};
+
+/// One connection, from its handshake to its end. Its handle, its operations and, until it ends, its context count
+/// references to it. The parts are in connection_open.cpp and connection_end.cpp.
+class ConnectionState final : public Recipient, private Runnable {
+ public:
+  /// In a work request's id, below the tag.
+  static constexpr std::uint64_t receive_flag = std::uint64_t{1} << (Dispatcher::own_bits - 1);
+
+  /// Both start the handshake. If they throw, a request is rejected with the reason.
+  static Connection connect(ContextState& context, const Settings& settings, rdma::Link link,
+                            std::chrono::milliseconds timeout, Opener& opener);
+  static Connection accept(ContextState& context, RequestState& request, Bytes private_data, Opener& opener);
+
+  void retain() noexcept { ++references_; }
+  void release() noexcept {
+    if (--references_ == 0) [[unlikely]]
+      destroy();
+  }
+  /// The handle is being destroyed.
+  void abandon() noexcept;
+
+  [[nodiscard]] bool managed() const noexcept { return settings.mode == Mode::managed; }
+  [[nodiscard]] State state() const noexcept { return state_; }
+  [[nodiscard]] bool ended() const noexcept { return state_ >= State::closed; }
+  [[nodiscard]] std::uint64_t tag() const noexcept { return tag_; }
+  /// Until the connection has ended.
+  [[nodiscard]] rdma::QueuePair& pair() noexcept { return *pair_; }
+  [[nodiscard]] Buffer allocate(std::size_t size) const { return domain->pool.allocate(size, 64, domain); }
+
+  [[nodiscard]] bool takes(const Transfer& transfer) const noexcept {
+    return !stopping_ && (state_ == State::connected || transfer.internal);
+  }
+  /// Why it takes no new operation.
+  [[nodiscard]] Error refusal() const noexcept;
+  /// How it ended, or will end.
+  [[nodiscard]] Result<> outcome() const noexcept;
+
+  void close() noexcept;
+  void wait_for_end(OperationState& waiter) noexcept;
+  /// Stops the queue pair. The connection ends from the loop, once that has given back every buffer.
+  void fail(const Error& cause) noexcept;
+  void fail_for(Transfer& culprit, const Error& cause) noexcept;
+  /// Ends it within the call. Not from inside the outbox or the inbox.
+  void stop_now(const Error& cause) noexcept;
+
+  void on_failed_request(const rdma::Completion& completion) noexcept;
+  void on_peer_end() noexcept;
+  void on_outbox_progress() noexcept {
+    if (state_ != State::connected) [[unlikely]]
+      continue_closing();
+  }
+  /// An internal read has ended inside the outbox.
+  void defer(Transfer& transfer) noexcept;
+
+  void on_event(rdma::Event& event) noexcept override;
+  void on_completion(const rdma::Completion& completion) noexcept override;
+  void on_context_end() noexcept override;
+
+  void set_state_callback(Function<State> callback);
+  void set_end_callback(Function<const Result<>&> callback);
+
+  ContextState& context;
+  const std::shared_ptr<DomainState> domain;
+  const DeviceUse& device;
+  const ConnectionOptions settings;
+  const Capabilities capabilities;
+  const Transport transport;
+  std::uint32_t send_depth = 0;
+  std::size_t peer_device = 0;
+  std::uint64_t max_message_size = 0;
+  Statistics statistics;
+  Outbox outbox{*this};
+  Inbox inbox{*this};
+
+  std::string name;  ///< The peer's address, for messages.
+  std::string reason;
+  SocketAddress local_address;
+  SocketAddress peer_address;
+  std::vector<std::byte> private_data;
+  std::any user_data;
+
+ private:
+  ConnectionState(ContextState& owner, const Settings& given, const rdma::Link& link, Opener& opener);
+  ~ConnectionState();
+  void destroy() noexcept;
+
+  // connection_open.cpp
+  static Connection create(ContextState& context, const Settings& settings, const rdma::Link& link, Opener& opener);
+  std::vector<std::byte> open(rdma::Link& link, Bytes user_data_to_send);
+  void meet(const managed::Greeting& peer);
+  void on_established(rdma::Event& event) noexcept;
+  void on_connect_failed(const rdma::Event& event) noexcept;
+  void probe() noexcept;
+  void on_pulse(const Transfer& probe, bool after_end) noexcept;
+  void on_keepalive() noexcept;
+
+  // connection_end.cpp
+  void move_to(State next) noexcept;
+  void continue_closing() noexcept;
+  void on_grace_over() noexcept;
+  void part() noexcept;
+  void stop() noexcept;
+  void notify_observers() noexcept;
+  void end_if_drained() noexcept;
+  void on_drain_overdue() noexcept;
+  [[nodiscard]] Error decide_cause() const noexcept;
+  void end() noexcept;
+  void schedule_self() noexcept;
+  void run() noexcept override;
+  void discard() noexcept override;
+  void call_back() noexcept;
+
+  std::size_t references_ = 1;
+  State state_ = State::init;
+  bool stopping_ = false;
+  std::uint64_t tag_ = 0;
+  std::unique_ptr<rdma::QueuePair> pair_;
+  List<Transfer, Queued> observed_;
+  Dispatcher::Queue* queue_ = nullptr;
+  std::uint32_t reserved_ = 0;
+  Opener* opener_;
+  std::vector<rdma::Completion> early_;
+  std::shared_ptr<void> admission_;
+
+  Remote peer_pulse_;
+  Keepalive keepalive_;
+  std::uint64_t progress_at_check_ = 0;
+  Timer keepalive_timer_ = Timer::calling<&ConnectionState::on_keepalive>(this);
+
+  bool abandoned_ = false;
+  bool peer_closed_ = false;
+  bool end_probed_ = false;
+  bool end_confirmed_ = false;  ///< Our last message is known to have reached the peer.
+  bool parting_ = false;        ///< We have disconnected as part of an orderly close.
+  std::uint64_t progress_at_grace_ = 0;
+  /// Three accounts of the end, best first: our own, the device's, and a failed request's.
+  std::optional<Error> own_cause_;
+  std::optional<Error> device_cause_;
+  std::optional<Error> request_cause_;
+  std::optional<Error> cause_;  ///< What was decided; `closed` after an orderly end.
+  List<OperationState, Queued> end_waiters_;
+  Timer grace_timer_ = Timer::calling<&ConnectionState::on_grace_over>(this);
+  Timer drain_timer_ = Timer::calling<&ConnectionState::on_drain_overdue>(this);
+
+  std::shared_ptr<Function<State>> on_state_;  ///< Shared, since it may replace itself.
+  Function<const Result<>&> on_end_;
+  std::array<State, 3> changes_{};  ///< After `connected` there are no more than these.
+  std::uint8_t change_count_ = 0;
+  std::uint8_t changes_told_ = 0;
+};
+
+}  // namespace yonder::detail

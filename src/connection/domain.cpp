@@ -1,0 +1,147 @@
+#include "base/errors.hpp"
+#include "connection/loop/context_state.hpp"
+#include "connection/memory/grant_state.hpp"
+
+namespace yonder {
+namespace {
+
+using detail::DomainState;
+using detail::GrantState;
+using detail::Internals;
+
+/// It is made on first use and ends with its last user. A forked child gets a new one, lock included.
+struct DefaultDomain {
+  Origin origin;
+  std::mutex mutex;
+  std::weak_ptr<DomainState> state;
+};
+
+DefaultDomain& default_domain() {
+  static std::atomic<DefaultDomain*> current = nullptr;
+  DefaultDomain* known = current.load();
+  if (known != nullptr && !known->origin.inherited()) return *known;
+  if (known != nullptr) leave_alone(known);
+  auto fresh = std::make_unique<DefaultDomain>();
+  return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
+}
+
+class Share final : public detail::ValuedOperation<Grant> {
+ public:
+  Share(std::shared_ptr<DomainState> domain, Buffer buffer, Access access) noexcept
+      : ValuedOperation(nullptr), domain_(std::move(domain)), buffer_(std::move(buffer)), access_(access) {}
+
+ private:
+  void begin() noexcept override {
+    try {
+      Grant grant;
+      Internals::state(grant) = std::make_shared<GrantState>(domain_, std::move(buffer_), access_);
+      Internals::remote(grant) = Internals::state(grant)->share();
+      succeed(std::move(grant));
+    } catch (...) {
+      fail(current_error());
+    }
+  }
+  [[nodiscard]] std::string describe() const override { return "share"; }
+  [[nodiscard]] DomainState* domain() const noexcept override { return domain_.get(); }
+
+  std::shared_ptr<DomainState> domain_;
+  Buffer buffer_;
+  Access access_;
+};
+
+/// No event says that a shm peer has left a copy, but it takes microseconds unless the peer is stopped. So this
+/// looks again, less and less often: from the loop if one is running, and else by sleeping.
+class Revoke final : public detail::OperationState, private detail::Resident {
+ public:
+  explicit Revoke(std::shared_ptr<GrantState> grant) noexcept : OperationState(nullptr), grant_(std::move(grant)) {}
+
+  void interrupt(detail::Interruption why) noexcept override {
+    if (why != detail::Interruption::deadline) return end(error_for(why));
+    end(Error(
+        Errc::timed_out,
+        "revoke: timed out, because a stopped peer is inside the memory; the pool keeps it aside until that peer "
+        "goes on or dies"));
+  }
+
+ private:
+  void begin() noexcept override {
+    if (!grant_ || grant_->try_revoke()) return finish();
+    const std::chrono::nanoseconds limit = timeout_.value_or(std::chrono::seconds(10));
+    if (context_ != nullptr) {
+      set_timeout(limit);
+      context_->add_resident(*this);
+      return look_later();
+    }
+    for (const Clock::time_point deadline = Clock::now() + limit; !grant_->try_revoke();) {
+      if (stop_token_.stop_requested()) return interrupt(detail::Interruption::stop);
+      if (Clock::now() >= deadline) return interrupt(detail::Interruption::deadline);
+      std::this_thread::sleep_for(next_pause());
+    }
+    finish();
+  }
+
+  Clock::duration next_pause() noexcept {
+    return pause_ = std::min<Clock::duration>(2 * pause_, std::chrono::milliseconds(5));
+  }
+  void look_later() noexcept { context_->set_timer(recheck_, Clock::now() + next_pause()); }
+  void look() noexcept { grant_->try_revoke() ? end({}) : look_later(); }
+  void evict() noexcept override { end(detail::ContextState::ended_error()); }
+
+  void end(const std::optional<Error>& failure) noexcept {
+    recheck_.cancel();
+    Resident::unlink();
+    failure ? fail(failure->with(Outcome::unknown)) : finish();
+  }
+
+  [[nodiscard]] std::string describe() const override { return "revoke"; }
+  [[nodiscard]] DomainState* domain() const noexcept override { return grant_ ? grant_->domain().get() : nullptr; }
+
+  std::shared_ptr<GrantState> grant_;
+  Clock::duration pause_ = std::chrono::microseconds(10);
+  Timer recheck_ = Timer::calling<&Revoke::look>(this);
+};
+
+}  // namespace
+
+Domain::Domain(const DomainOptions& options) : state_(make_owned_here<DomainState>(options)) {}
+
+Domain Domain::process_default() {
+  DefaultDomain& shared = default_domain();
+  const std::lock_guard lock(shared.mutex);
+  if (auto state = shared.state.lock()) return Domain(std::move(state));
+  Domain fresh;
+  shared.state = fresh.state_;
+  return fresh;
+}
+
+Buffer Domain::allocate(std::size_t size, std::size_t alignment) const {
+  return state_->pool.allocate(size, alignment, state_);
+}
+
+Buffer Domain::adopt(std::span<std::byte> memory, const AdoptOptions& options) const {
+  if (memory.empty()) return {};
+  if (memory.data() == nullptr)
+    throw make_error(Errc::invalid_argument, "cannot adopt {} bytes at a null pointer", memory.size());
+  auto extent = std::make_unique<detail::Extent>(memory, !options.read_only);
+  auto* block = new detail::Block;
+  block->references = block->handles = 1;
+  block->extent = extent.release();
+  block->domain = state_;
+  return Internals::buffer(block, memory.data(), memory.size());
+}
+
+Buffer Domain::adopt(std::span<const std::byte> memory, const AdoptOptions& options) const {
+  AdoptOptions read_only = options;
+  read_only.read_only = true;
+  return adopt(std::span(const_cast<std::byte*>(memory.data()), memory.size()), read_only);
+}
+
+Operation<Grant> Domain::share(const Buffer& buffer, Access access) const {
+  return detail::make_operation<Grant, Share>(state_, buffer, access);
+}
+
+PoolStatistics Domain::pool_statistics() const { return state_->pool.statistics(); }
+
+Operation<> Grant::revoke() { return detail::make_operation<void, Revoke>(state_); }
+
+}  // namespace yonder

@@ -1,0 +1,118 @@
+// How the inbox reads the large messages that the peer offers.
+#include "base/errors.hpp"
+#include "connection/connection_state.hpp"
+
+namespace yonder::detail {
+namespace {
+
+/// Offers are fetched unasked once the application has taken no message for this long, so that two ends that both
+/// send before they receive do not wait for each other.
+constexpr std::chrono::milliseconds idle_time{1};
+/// A receive's deadline does not harm the connection, so one whose message is already landing gets this much
+/// longer.
+constexpr std::chrono::milliseconds overdue_time{500};
+
+}  // namespace
+
+void Inbox::fetch(std::uint64_t number, Receive* straight_to) {
+  Arrival& arrival = arrivals_[number];
+  const managed::Offer& offer = arrival.message;
+  Buffer buffer = straight_to == nullptr ? connection_.allocate(offer.size) : Buffer();
+  Block* block = straight_to == nullptr ? Internals::block(buffer) : straight_to->block;
+  std::byte* data = straight_to == nullptr ? buffer.data() : straight_to->room.data();
+  block->key(connection_.device);  // A failure to register is the receive's, not the connection's.
+
+  Transfer& read = Transfer::make(connection_);
+  auto operation = Internals::operation<void>(&read);
+  read.add_internal_read(block, data, offer.size, offer.address, offer.key);
+  arrival.stage = Stage::fetching;
+  arrival.fetched = std::move(buffer);
+  held_bytes_ += offer.size;
+  if (straight_to != nullptr) fetching_for_ = straight_to;
+  if (read.start()) return on_fetched(number, read.error);
+  read.observe(
+      std::move(operation),
+      [](Transfer& ended, std::uint64_t fetched) noexcept {
+        Inbox& inbox = ended.connection().inbox;
+        inbox.on_fetched(fetched, ended.error);
+        inbox.deliver();
+      },
+      number);
+}
+
+void Inbox::on_fetched(std::uint64_t number, const Error* error) noexcept {
+  if (error != nullptr) return connection_.fail(*error);
+  Arrival& arrival = arrivals_[number];
+  const bool in_place = arrival.fetched.empty();
+  if (in_place && fetching_for_ == nullptr) {
+    // Its receive was abandoned. The peer has not been told, so the message can be read again.
+    arrival.stage = Stage::offered;
+    held_bytes_ -= arrival.message.size;
+    next_fetch_ = number;
+    return;
+  }
+  arrival.stage = Stage::fetched;
+  acknowledge();
+  if (!in_place) return;
+  overdue_timer_.cancel();
+  pop(*std::exchange(fetching_for_, nullptr));
+}
+
+void Inbox::acknowledge() noexcept {
+  std::uint32_t count = 0;
+  std::uint64_t& next = next_acknowledgement_;
+  for (next = std::max(next, arrivals_.head()); next != arrivals_.tail(); ++next) {
+    if (arrivals_[next].stage == Stage::fetched) {
+      ++count;
+    } else if (arrivals_[next].stage != Stage::in_slot) {
+      break;
+    }
+  }
+  unacknowledged_ -= count;
+  connection_.outbox.owe(0, count);
+}
+
+void Inbox::fetch_ahead() noexcept {
+  try {
+    for (next_fetch_ = std::max(next_fetch_, arrivals_.head()); next_fetch_ != arrivals_.tail() && !halted_;
+         ++next_fetch_) {
+      const Arrival& arrival = arrivals_[next_fetch_];
+      if (arrival.stage != Stage::offered) continue;
+      if (held_bytes_ + arrival.message.size > connection_.settings.max_held_bytes) return;
+      fetch(next_fetch_, nullptr);
+    }
+  } catch (const std::exception&) {
+    // No memory now. A receive tries again, and has somebody to tell.
+    return;
+  }
+}
+
+void Inbox::consider_fetching() noexcept {
+  if (eager_ && !in_place_lately_) return fetch_ahead();
+  if (idle_timer_.pending() || halted_) return;
+  head_when_idle_began_ = arrivals_.head();
+  connection_.context.set_timer(idle_timer_, Clock::now() + idle_time);
+}
+
+void Inbox::on_idle() noexcept {
+  if (arrivals_.head() == head_when_idle_began_ && fetching_for_ == nullptr) return fetch_ahead();
+  if (unacknowledged_ > 0) consider_fetching();
+}
+
+void Inbox::interrupt(Receive& receive, Interruption why) noexcept {
+  if (&receive != fetching_for_) {
+    receive.fail(receive.error_for(why));
+  } else if (why == Interruption::deadline) {
+    connection_.context.set_timer(overdue_timer_, Clock::now() + overdue_time);
+  } else if (why == Interruption::abandoned && receive.block->adopted()) {
+    connection_.stop_now(
+        {Errc::cancelled, "a receive into adopted memory was abandoned while its message was landing"});
+  } else if (why == Interruption::abandoned) {
+    overdue_timer_.cancel();
+    std::exchange(fetching_for_, nullptr)->fail(receive.error_for(why));
+  }
+}
+
+void Inbox::on_fetch_overdue() noexcept { connection_.fail(fetching_for_->error_for(Interruption::deadline)); }
+
+}  // namespace yonder::detail

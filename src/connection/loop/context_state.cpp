@@ -1,0 +1,197 @@
+#include "connection/loop/context_state.hpp"
+
+#include <sys/epoll.h>
+
+#include "base/errors.hpp"
+#include "base/log.hpp"
+
+namespace yonder::detail {
+namespace {
+
+/// In operations that end at once, or 2 KiB copied.
+constexpr std::int64_t turn_budget = 256;
+/// In rough nanoseconds: how often a busy loop looks at events and timers.
+constexpr std::uint64_t chore_interval = 25'000;
+
+thread_local ContextState* running_context = nullptr;
+
+}  // namespace
+
+ContextState::ContextState(Domain shared_domain, const ContextOptions& options)
+    : spinner_(static_cast<std::uint64_t>(std::clamp<std::int64_t>(options.spin.count(), 0, 1LL << 40)) * 1000),
+      domain_(std::make_unique<Domain>(std::move(shared_domain))),
+      dispatcher_(std::make_unique<Dispatcher>(options.standby)) {
+  Internals::state(*domain_)->add(*this);
+}
+
+void ContextState::discard_ready() noexcept {
+  while (!ready_.empty()) ready_.pop_front().discard();
+}
+
+void ContextState::end() noexcept {
+  Internals::state(*domain_)->remove(*this);
+  while (stopping_.load() > 0) std::this_thread::yield();
+  // Tasks go first, while their connections can still say goodbye.
+  do {
+    while (!residents_.empty()) residents_.front().evict();
+  } while (!take_posted().empty());
+  dispatcher_->engine.flush();
+  ended_ = true;
+  dispatcher_->end_all();
+  discard_ready();
+  transfers.close();
+  receives.close();
+  exception_handler.reset();
+  outer_.reset();
+  dispatcher_.reset();
+  domain_.reset();
+}
+
+ContextState* ContextState::running() noexcept { return running_context; }
+
+ContextState::Running::Running(ContextState& context) : context_(context), outer_(running_context) {
+  if (context.running_) throw Error(Errc::invalid_state, "the context is running already; use co_await or spawn");
+  context.running_ = true;
+  running_context = &context;
+  Leases::current = &context.leases;
+  context.leases.set_open(true);
+  context.thread.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  if (context.outer_) context.dispatcher_->engine.disarm();
+  if (context.outer_ || rough_nanoseconds() - context.last_chores_ >= chore_interval) context.chores_due_ = true;
+}
+
+ContextState::Running::~Running() {
+  rdma::Engine& engine = context_.dispatcher_->engine;
+  engine.flush();
+  context_.leases.set_open(false);
+  Leases::current = outer_ == nullptr ? nullptr : &outer_->leases;
+  running_context = outer_;
+  context_.running_ = false;
+  if (!context_.outer_) return;
+  context_.outer_->alarm.set(context_.timers_.earliest());
+  if (!std::exchange(context_.polled_empty_, false) || !engine.arm()) engine.wake();
+}
+
+void ContextState::run_ready() noexcept {
+  List<Runnable, Runnable> now;
+  now.splice(ready_);
+  do {
+    budget_ = turn_budget;
+    now.pop_front().run();
+  } while (!now.empty());
+}
+
+bool ContextState::do_chores() noexcept {
+  chores_due_ = false;
+  last_chores_ = rough_nanoseconds();
+  budget_ = turn_budget;
+  leases.drop_unused();
+  bool worked = mail_waits_.load(std::memory_order_relaxed) && take_mail();
+  if (dispatcher_->poll_events()) worked = chores_due_ = true;
+  // Polling for events may have brought completions, and an operation that has one has met its deadline.
+  worked = dispatcher_->poll_completions() || worked;
+  if (timers_.earliest()) worked = timers_.fire(Clock::now()) || worked;
+  // Serving a peer's reads and writes gives no completions, but is a reason to stay awake.
+  const std::uint64_t activity = dispatcher_->engine.activity();
+  return std::exchange(activity_, activity) != activity || worked;
+}
+
+std::vector<Function<>> ContextState::take_posted() noexcept {
+  const std::lock_guard lock(mail_mutex_);
+  mail_waits_.store(false, std::memory_order_relaxed);
+  return std::exchange(posted_, {});
+}
+
+bool ContextState::take_mail() noexcept {
+  const std::vector<Function<>> posted = take_posted();
+  std::unique_lock lock(mail_mutex_);
+  while (!stopped_.empty()) {
+    OperationState& operation = stopped_.pop_front();
+    lock.unlock();
+    operation.interrupt(Interruption::stop);
+    lock.lock();
+  }
+  lock.unlock();
+  for (const Function<>& function : posted) {
+    try {
+      function();
+    } catch (...) {
+      handle_exception();
+    }
+  }
+  return true;
+}
+
+void ContextState::pace(bool worked) noexcept {
+  const std::uint64_t now = rough_nanoseconds();
+  if (now - last_chores_ >= chore_interval || !dispatcher_->has_queues()) chores_due_ = true;
+  if (worked) return spinner_.on_work();
+  if (spinner_.should_sleep(now)) sleep();
+}
+
+void ContextState::sleep() noexcept {
+  if (do_chores() || !ready_.empty()) return spinner_.on_work();
+  const std::optional<Clock::time_point> earliest = timers_.earliest();
+  const std::uint64_t before = rough_nanoseconds();
+  dispatcher_->engine.wait(earliest ? std::optional(*earliest - Clock::now()) : std::nullopt);
+  spinner_.on_wake(rough_nanoseconds() - before);
+  chores_due_ = true;
+}
+
+bool ContextState::poll() {
+  const Running running(*this);
+  const bool worked = turn();
+  polled_empty_ = outer_ && !worked && !chores_due_ && ready_.empty();
+  return worked;
+}
+
+int ContextState::descriptor() {
+  if (!outer_) {
+    auto outer = std::make_unique<OuterLoop>();
+    outer->epoll.add(dispatcher_->engine.descriptor(), EPOLLIN);
+    outer->epoll.add(outer->alarm.get(), EPOLLIN);
+    outer_ = std::move(outer);
+    wake();
+  }
+  return outer_->epoll.get();
+}
+
+void ContextState::post(Function<> function) {
+  const std::lock_guard lock(mail_mutex_);
+  posted_.push_back(std::move(function));
+  if (!mail_waits_.exchange(true, std::memory_order_relaxed)) wake();
+}
+
+void ContextState::stop() noexcept {
+  stopping_.fetch_add(1);
+  stop_.store(true, std::memory_order_release);
+  wake();
+  stopping_.fetch_sub(1);
+}
+
+void ContextState::report_stop(OperationState& operation) noexcept {
+  const std::lock_guard lock(mail_mutex_);
+  stopped_.push_back(operation);
+  if (!mail_waits_.exchange(true, std::memory_order_relaxed)) wake();
+}
+
+void ContextState::forget_stop(OperationState& operation) noexcept {
+  const std::lock_guard lock(mail_mutex_);
+  operation.Hook<Stopped>::unlink();
+}
+
+void ContextState::handle_exception() noexcept {
+  const auto handler = exception_handler;  // It may replace itself.
+  if (!handler || !*handler) return log_exception();
+  try {
+    (*handler)(std::current_exception());
+  } catch (...) {
+    log_exception();
+  }
+}
+
+void ContextState::log_exception() noexcept {
+  log::write(log::Area::connection, log::Level::error, "a task or callback failed: {}", current_error().what());
+}
+
+}  // namespace yonder::detail

@@ -1,0 +1,169 @@
+#pragma once
+
+#include "base/descriptor.hpp"
+#include "connection/loop/chain.hpp"
+#include "connection/loop/dispatcher.hpp"
+#include "connection/loop/operation_state.hpp"
+#include "connection/loop/recycler.hpp"
+#include "connection/loop/spinner.hpp"
+#include "connection/memory/domain_state.hpp"
+#include "connection/memory/leases.hpp"
+
+namespace yonder::detail {
+
+/// What the context stops or destroys when it ends, besides its dispatcher's recipients.
+class Resident : public Hook<Resident> {
+ public:
+  /// Must leave the list.
+  virtual void evict() noexcept = 0;
+
+ protected:
+  ~Resident() = default;
+};
+
+/// The event loop. Handles and operations count references to it, so they stay safe after it has ended.
+class ContextState final : public Mailbox {
+ public:
+  ContextState(Domain shared_domain, const ContextOptions& options);
+
+  void retain() noexcept { ++references_; }
+  void release() noexcept {
+    if (--references_ == 0) delete this;
+  }
+  void end() noexcept;
+  [[nodiscard]] bool ended() const noexcept { return ended_; }
+  /// It has ended, and will not even discard what is scheduled.
+  [[nodiscard]] bool is_gone() const noexcept { return !dispatcher_; }
+  static Error ended_error() noexcept { return {Errc::cancelled, "the context was destroyed", Scope::connection}; }
+
+  /// The application is inside the loop for as long as one of these lives.
+  class Running {
+   public:
+    /// Throws `invalid_state` if it is already.
+    explicit Running(ContextState& context);
+    Running(const Running&) = delete;
+    Running& operator=(const Running&) = delete;
+    ~Running();
+
+   private:
+    ContextState& context_;
+    ContextState* outer_;
+  };
+  static ContextState* running() noexcept;
+  [[nodiscard]] bool is_running() const noexcept { return running_; }
+
+  /// Collects completions and frees their slots, and only then runs user code.
+  bool turn() noexcept {
+    bool worked = dispatcher_->poll_completions();
+    if (chores_due_ || mail_waits_.load(std::memory_order_relaxed)) [[unlikely]]
+      worked = do_chores() || worked;
+    if (!ready_.empty()) {
+      run_ready();
+      worked = true;
+    }
+    return worked;
+  }
+
+  template <class Done>
+  void run_until(Done done) noexcept {
+    spinner_.on_work();
+    for (unsigned idle_turns = 0; !done();) {
+      const bool worked = turn();
+      // The clock costs as much as a turn, so an idle loop looks at it only now and then.
+      if (worked || ++idle_turns % 4 == 0 || chores_due_) pace(worked || done());
+    }
+  }
+  bool poll();
+  int descriptor();
+
+  /// An operation that ends at once uses some of a budget. When that is gone, its coroutine has to let others run.
+  bool spend() noexcept { return --budget_ > 0; }
+  void spend_on_copy(std::size_t bytes) noexcept { budget_ -= static_cast<std::int64_t>(bytes >> 11); }
+
+  void schedule(Runnable& runnable) noexcept {
+    ready_.push_back(runnable);
+    nudge();
+  }
+  /// Something has changed that the loop must look at, so an outer loop has to call it.
+  void nudge() noexcept {
+    if (!running_ && outer_) [[unlikely]]
+      wake();
+  }
+  /// Events are normally collected only every few microseconds.
+  void expect_event() noexcept {
+    chores_due_ = true;
+    nudge();
+  }
+  void set_timer(Timer& timer, Clock::time_point when) noexcept {
+    timers_.set(timer, when);
+    nudge();
+  }
+  void add_resident(Resident& resident) noexcept { residents_.push_back(resident); }
+
+  /// Any thread may call these four.
+  void post(Function<> function) override;
+  void stop() noexcept;
+  void report_stop(OperationState& operation) noexcept;
+  void forget_stop(OperationState& operation) noexcept;
+  [[nodiscard]] bool stop_requested() const noexcept { return stop_.load(std::memory_order_relaxed); }
+  void clear_stop() noexcept { stop_.exchange(false, std::memory_order_acquire); }
+
+  /// Both are called while an exception of user code is being handled.
+  void handle_exception() noexcept;
+  static void log_exception() noexcept;
+
+  /// These are gone once the context has ended.
+  [[nodiscard]] Dispatcher& dispatcher() noexcept { return *dispatcher_; }
+  [[nodiscard]] const Domain& domain() const noexcept { return *domain_; }
+
+  const Origin origin;
+  Leases leases;
+  Chain chain;
+  Recycler<OperationState> transfers;
+  Recycler<OperationState> receives;
+  std::shared_ptr<Function<std::exception_ptr>> exception_handler;
+
+ private:
+  struct OuterLoop {
+    Epoll epoll;
+    Alarm alarm;
+  };
+
+  ~ContextState() = default;
+  void run_ready() noexcept;
+  bool do_chores() noexcept;
+  std::vector<Function<>> take_posted() noexcept;
+  bool take_mail() noexcept;
+  void pace(bool worked) noexcept;
+  void sleep() noexcept;
+  void wake() noexcept { dispatcher_->engine.wake(); }
+  void discard_ready() noexcept;
+
+  std::size_t references_ = 1;
+  bool ended_ = false;
+  bool running_ = false;
+  bool chores_due_ = true;
+  bool polled_empty_ = false;
+  std::int64_t budget_ = 0;
+  std::uint64_t last_chores_ = 0;
+  std::uint64_t activity_ = 0;
+  Spinner spinner_;
+  List<Runnable, Runnable> ready_;
+  List<Resident, Resident> residents_;
+  Timers timers_;
+  std::unique_ptr<Domain> domain_;
+  std::unique_ptr<Dispatcher> dispatcher_;
+  std::unique_ptr<OuterLoop> outer_;
+
+  /// A release store and an acquire exchange, so what `stop`'s caller did before is seen after `run`.
+  std::atomic<bool> stop_ = false;
+  /// Calls of `stop` under way. The stopped thread may destroy the context before one has returned.
+  std::atomic<int> stopping_ = 0;
+  /// Only a hint that there is something under the lock; the engine's wake-up is what ends a sleep.
+  std::atomic<bool> mail_waits_ = false;
+  std::mutex mail_mutex_;
+  std::vector<Function<>> posted_;
+  List<OperationState, Stopped> stopped_;
+};
+
+}  // namespace yonder::detail

@@ -1,0 +1,80 @@
+#include "connection/loop/dispatcher.hpp"
+
+#include <bit>
+
+#include "base/errors.hpp"
+#include "base/log.hpp"
+
+namespace yonder::detail {
+
+std::uint64_t Dispatcher::add(Recipient& recipient) {
+  if (free_.empty()) {
+    if (entries_.size() == 1U << place_bits)
+      throw Error(Errc::limit_reached, "the context has too many connections");
+    free_.reserve(std::bit_ceil(entries_.size() + 1));  // So that removing never allocates.
+    entries_.push_back({nullptr, std::uint64_t{entries_.size()} << own_bits});
+    free_.push_back(entries_.size() - 1);
+  }
+  Entry& entry = entries_[free_.back()];
+  free_.pop_back();
+  entry.recipient = &recipient;
+  return entry.tag += std::uint64_t{1} << (own_bits + place_bits);
+}
+
+void Dispatcher::remove(std::uint64_t tag) noexcept {
+  entries_[place_of(tag)].recipient = nullptr;
+  free_.push_back(place_of(tag));
+}
+
+void Dispatcher::end_all() noexcept {
+  for (const Entry& entry : entries_) {
+    if (entry.recipient != nullptr) entry.recipient->on_context_end();
+  }
+  queues_.clear();
+}
+
+Dispatcher::Queue& Dispatcher::reserve(const DeviceUse& use, std::uint32_t entries) {
+  const auto depth_for = [&](std::uint64_t needed) {
+    const std::uint64_t most = use.device.attributes().limits.completion_depth;
+    // One short of a power of two, since NICs add an entry and then round up.
+    return static_cast<std::uint32_t>(std::min(std::bit_ceil(needed + 1) - 1, most));
+  };
+  std::uint64_t total = entries;
+  for (Queue& queue : queues_) {
+    if (queue.device != use.number) continue;
+    // The margin is for completions of a destroyed queue pair that have not been polled yet.
+    const std::uint64_t needed = std::uint64_t{queue.reserved} + std::uint64_t{2} * entries;
+    if (needed > queue.depth && depth_for(needed) >= needed && queue.completions.grow(depth_for(needed))) {
+      queue.depth = depth_for(needed);
+    }
+    if (needed <= queue.depth) {
+      queue.reserved += entries;
+      return queue;
+    }
+    total += queue.depth;
+  }
+  const std::uint32_t depth = depth_for(total + entries);
+  return queues_.emplace_back(Queue{rdma::CompletionQueue(engine, use.device, depth), use.number, depth, entries});
+}
+
+bool Dispatcher::poll_events() noexcept {
+  // Bounded, so that a flood of requests does not starve the connections.
+  int count = 0;
+  try {
+    for (; count < 64; ++count) {
+      std::optional<rdma::Event> event = engine.poll();
+      if (!event) break;
+      if (Recipient* recipient = find(event->tag)) {
+        recipient->on_event(*event);
+      } else if (event->type == rdma::EventType::device_error && event->error) {
+        log::write(log::Area::connection, log::Level::warn, "{}", event->error->what());
+      }
+    }
+  } catch (...) {
+    log::write(log::Area::connection, log::Level::warn, "dropped a request: {}", current_error().what());
+    return true;
+  }
+  return count > 0;
+}
+
+}  // namespace yonder::detail

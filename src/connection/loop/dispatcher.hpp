@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+#include <list>
+#include <vector>
+
+#include "connection/memory/block.hpp"
+
+namespace yonder::detail {
+
+/// What completions and events are for. Devices know it only by a tag, never by address, so news of one that is
+/// gone reaches nobody.
+class Recipient {
+ public:
+  virtual void on_event(rdma::Event& event) noexcept = 0;
+  virtual void on_completion(const rdma::Completion& /*completion*/) noexcept {}
+  /// Must leave the dispatcher.
+  virtual void on_context_end() noexcept = 0;
+
+ protected:
+  ~Recipient() = default;
+};
+
+/// A context's engine and completion queues, and the table that routes what they report.
+class Dispatcher {
+ public:
+  /// A tag has a place in the table and a generation. Work request ids add this many low bits of their own.
+  static constexpr unsigned own_bits = 20;
+
+  struct Queue {
+    rdma::CompletionQueue completions;
+    std::size_t device;
+    std::uint32_t depth;
+    std::uint32_t reserved = 0;
+  };
+
+  explicit Dispatcher(Standby standby) : engine({.standby = standby, .coalesce = true}) {}
+
+  std::uint64_t add(Recipient& recipient);
+  void remove(std::uint64_t tag) noexcept;
+  void end_all() noexcept;
+
+  /// A completion queue with room for this many more entries. Connections share as few as possible.
+  Queue& reserve(const DeviceUse& use, std::uint32_t entries);
+
+  bool poll_completions() noexcept {
+    bool any = false;
+    for (Queue& queue : queues_) {
+      const std::size_t count = queue.completions.poll(completions_);
+      for (const rdma::Completion& completion : std::span(completions_).first(count)) {
+        if (Recipient* recipient = find(completion.id)) recipient->on_completion(completion);
+      }
+      any = any || count > 0;
+    }
+    return any;
+  }
+  bool poll_events() noexcept;
+  [[nodiscard]] bool has_queues() const noexcept { return !queues_.empty(); }
+
+  rdma::Engine engine;
+
+ private:
+  static constexpr unsigned place_bits = 22;
+
+  struct Entry {
+    Recipient* recipient;
+    std::uint64_t tag;
+  };
+
+  static std::size_t place_of(std::uint64_t id) noexcept { return id >> own_bits & ((1U << place_bits) - 1); }
+  [[nodiscard]] Recipient* find(std::uint64_t id) const noexcept {
+    if (place_of(id) >= entries_.size()) [[unlikely]]
+      return nullptr;
+    const Entry& entry = entries_[place_of(id)];
+    return (entry.tag ^ id) >> own_bits == 0 ? entry.recipient : nullptr;
+  }
+
+  std::list<Queue> queues_;
+  std::vector<Entry> entries_;
+  std::vector<std::size_t> free_;
+  std::array<rdma::Completion, 64> completions_{};
+};
+
+}  // namespace yonder::detail

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "base/list.hpp"
+#include "base/timers.hpp"
+#include "connection/internals.hpp"
+
+namespace yonder::detail {
+
+class ContextState;
+class DomainState;
+
+/// Something that the loop does at its next turn. User code runs only from here.
+class Runnable : public Hook<Runnable> {
+ public:
+  virtual void run() noexcept = 0;
+  /// The context is ending: let go without running user code.
+  virtual void discard() noexcept = 0;
+
+ protected:
+  ~Runnable() = default;
+};
+
+enum class Interruption : std::uint8_t { deadline, stop, abandoned };
+
+struct Queued;   ///< In the list of whatever will end the operation.
+struct Stopped;  ///< In the context's list of operations whose stop token has fired.
+
+/// The life of any operation: its start, its bounds, its one result and who is told. It keeps its context alive.
+class OperationState : public Pending, public Runnable, public Hook<Queued>, public Hook<Stopped> {
+ public:
+  /// Without a context, it takes the one that is running when it starts, if any.
+  explicit OperationState(ContextState* context) noexcept;
+  virtual ~OperationState();
+
+  /// Returns whether it has ended already.
+  bool start() noexcept;
+  void finish() noexcept {
+    phase_ = Phase::ended;
+    if (Hook<Queued>::linked()) Hook<Queued>::unlink();
+    if (bounded_) [[unlikely]]
+      drop_bounds();
+    if (told_ != Told::nobody) schedule();
+  }
+  void fail(const Error& failure) noexcept {
+    set_error(failure);
+    finish();
+  }
+  /// Before the start, this makes the operation fail when it starts. The first error stands.
+  void set_error(const Error& failure) noexcept {
+    if (error == nullptr) error = &error_.emplace(failure);
+  }
+
+  [[nodiscard]] bool ended() const noexcept { return phase_ == Phase::ended; }
+  [[nodiscard]] ContextState* context() const noexcept { return context_; }
+
+  /// The operation is running. It ends it now, or arranges for that, or for `stop` and `abandoned` lets it go on.
+  virtual void interrupt(Interruption why) noexcept { fail(error_for(why)); }
+  [[nodiscard]] Error error_for(Interruption why) const noexcept;
+
+  void set_timeout(std::chrono::nanoseconds timeout) noexcept;
+  void set_stop_token(std::stop_token token) noexcept;
+  void resume_later(std::coroutine_handle<> waiter) noexcept;
+  void block() noexcept;
+  void* callback_storage() noexcept { return callback_.data(); }
+  void detach(CallbackRunner runner) noexcept;
+  void release() noexcept;
+
+  void run() noexcept final;
+  void discard() noexcept final;
+
+ protected:
+  /// Does the work, or queues it. It may end the operation.
+  virtual void begin() noexcept = 0;
+  virtual void dispose() noexcept { delete this; }
+  /// For error messages: "receive from 10.0.0.2:7471".
+  [[nodiscard]] virtual std::string describe() const = 0;
+  /// For an operation without a context.
+  [[nodiscard]] virtual DomainState* domain() const noexcept { return nullptr; }
+
+  void replace_error(const Error& failure) noexcept { error = &error_.emplace(failure); }
+  /// Makes it as new, for reuse.
+  void reset() noexcept {
+    error = nullptr;
+    error_.reset();
+    phase_ = Phase::fresh;
+    told_ = Told::nobody;
+    if (bounded_) [[unlikely]]
+      drop_bounds();
+  }
+
+  ContextState* context_;
+  std::optional<std::chrono::nanoseconds> timeout_;
+  std::stop_token stop_token_;
+
+ private:
+  enum class Phase : std::uint8_t { fresh, running, ended };
+  enum class Told : std::uint8_t { nobody, coroutine, callback, abandoned };
+
+  struct OnStop {
+    OperationState* operation;
+    void operator()() const noexcept;
+  };
+
+  void start_rarely() noexcept;
+  void arm_bounds() noexcept;
+  void drop_bounds() noexcept;
+  void schedule() noexcept;
+  void detach_without_context() noexcept;
+  void on_deadline() noexcept { interrupt(Interruption::deadline); }
+
+  Phase phase_ = Phase::fresh;
+  Told told_ = Told::nobody;
+  bool bounded_ = false;
+  std::coroutine_handle<> waiter_;
+  CallbackRunner runner_ = nullptr;
+  std::optional<Error> error_;
+  Timer timer_ = Timer::calling<&OperationState::on_deadline>(this);
+  std::optional<std::stop_callback<OnStop>> on_stop_;
+  alignas(std::max_align_t) std::array<std::byte, callback_room> callback_{};
+};
+
+/// An operation with a value, made for one use.
+template <class T>
+class ValuedOperation : public OperationState {
+ public:
+  using OperationState::OperationState;
+  void succeed(T result) noexcept {
+    value = &result_.emplace(std::move(result));
+    finish();
+  }
+
+ private:
+  std::optional<T> result_;
+};
+
+template <class T, class State, class... Arguments>
+Operation<T> make_operation(Arguments&&... arguments) {
+  return Internals::operation<T>(new State(std::forward<Arguments>(arguments)...));
+}
+
+}  // namespace yonder::detail

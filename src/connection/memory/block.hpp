@@ -1,0 +1,102 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "base/list.hpp"
+#include "connection/internals.hpp"
+#include "yonder/rdma.hpp"
+
+namespace yonder::detail {
+
+/// A device as one domain uses it.
+struct DeviceUse {
+  std::size_t number;
+  rdma::Device device;
+  rdma::ProtectionDomain protection;
+};
+
+/// Memory that is registered as a whole, with each device on first use: a slab of the pool, or an adoption.
+/// Thread-safe.
+class Extent {
+ public:
+  Extent(std::span<std::byte> bytes, bool writable) noexcept : bytes_(bytes), writable_(writable) {}
+  /// Memory of the soft device.
+  explicit Extent(rdma::MemoryRegion region);
+
+  [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
+  [[nodiscard]] bool writable() const noexcept { return writable_; }
+
+  [[nodiscard]] std::optional<std::uint32_t> known_key(std::size_t device) const noexcept {
+    const std::uint64_t key = keys_[device].load(std::memory_order_acquire);
+    return key == 0 ? std::nullopt : std::optional(static_cast<std::uint32_t>(key));
+  }
+  /// Throws if the memory cannot be registered, or has been given back.
+  const rdma::MemoryRegion& region(const DeviceUse& use);
+
+  /// Keeps an adoption from ending while the CPU copies. Throws if it has ended.
+  [[nodiscard]] std::unique_lock<std::mutex> pin();
+  /// On return, nothing touches the memory any more.
+  void give_back() noexcept;
+
+ private:
+  void note_key(std::size_t device) noexcept;
+
+  std::span<std::byte> bytes_;
+  bool writable_;
+  /// The local key with bit 32 set, or 0. The release store publishes the registration.
+  std::array<std::atomic<std::uint64_t>, Internals::max_devices> keys_{};
+  std::mutex mutex_;
+  bool given_back_ = false;
+  std::array<std::optional<rdma::MemoryRegion>, Internals::max_devices> regions_;
+};
+
+/// The keys of one grant or share.
+struct Opening {
+  std::optional<rdma::MemoryWindow> window;
+  std::vector<rdma::MemoryRegion> regions;
+  std::unique_ptr<Opening> next;
+
+  void revoke() noexcept;
+  [[nodiscard]] bool idle() const noexcept;
+};
+
+struct Slab;
+
+/// What a Buffer counts: one allocation of the pool, or one adoption.
+struct Block : Hook<> {
+  /// Buffers and operations. Dropping one is acq_rel, so the last owner sees every use.
+  std::atomic<std::uint32_t> references = 0;
+  /// Buffers alone, counted only for an adoption.
+  std::atomic<std::uint32_t> handles = 0;
+  Extent* extent = nullptr;
+  Slab* slab = nullptr;  ///< Null for an adoption, which owns its extent.
+  std::shared_ptr<DomainState> domain;
+  /// Revoked keys under which a stopped peer may still write. Guarded by the pool's lock.
+  std::unique_ptr<Opening> unfinished;
+  /// Grants that allow atomics, all through devices of one kind. Guarded by the domain's lock.
+  std::uint32_t atomic_grants = 0;
+  std::uint32_t atomic_kind = 0;
+
+  [[nodiscard]] bool adopted() const noexcept { return slab == nullptr; }
+  void retain() noexcept { references.fetch_add(1, std::memory_order_relaxed); }
+  /// Returns the references that are left.
+  std::uint32_t release() noexcept;
+
+  /// Registers on first use.
+  std::uint32_t key(const DeviceUse& use) {
+    if (const auto known = extent->known_key(use.number)) [[likely]]
+      return *known;
+    return region(use).local_key();
+  }
+  const rdma::MemoryRegion& region(const DeviceUse& use);
+  [[nodiscard]] std::unique_lock<std::mutex> pin() const {
+    return adopted() ? extent->pin() : std::unique_lock<std::mutex>();
+  }
+};
+
+}  // namespace yonder::detail

@@ -1,0 +1,106 @@
+#include "connection/memory/grant_state.hpp"
+
+#include "base/bytes.hpp"
+#include "base/errors.hpp"
+#include "base/log.hpp"
+
+namespace yonder::detail {
+namespace {
+
+constexpr Access plain_rights = Access::read | Access::write;
+
+bool has_atomics(const DeviceUse& use) noexcept { return use.protection.capabilities().atomics; }
+
+}  // namespace
+
+void refuse_buffer(const Block& block, const DomainState& domain) {
+  if (block.domain.get() != &domain) throw Error(Errc::invalid_argument, "the buffer belongs to another domain");
+  throw Error(Errc::invalid_argument, "the buffer was adopted as read-only, and this would write to it");
+}
+
+GrantState::GrantState(std::shared_ptr<DomainState> domain, Buffer buffer, Access access)
+    : domain_(std::move(domain)), buffer_(std::move(buffer)), access_(access & (plain_rights | Access::atomic)) {
+  check_buffer(buffer_, *domain_, (access_ & (Access::write | Access::atomic)) != Access::none);
+}
+
+GrantState::~GrantState() {
+  if (domain_->origin.inherited()) {
+    leave_alone(opening_.release());
+  } else if (!try_revoke()) {
+    Block& block = *Internals::block(buffer_);
+    // Adopted pool memory is the caller's to keep alive.
+    if (!block.adopted()) domain_->pool.keep_aside(block, std::move(opening_));
+    let_go();
+  }
+}
+
+void GrantState::claim_atomics(std::uint32_t kind) {
+  domain_->claim_atomics(*Internals::block(buffer_), kind);
+  claims_atomics_ = true;
+}
+
+rdma::MemoryWindow& GrantState::window_for(const DeviceUse& use) {
+  if (!has_atomics(use)) access_ = access_ & plain_rights;
+  if (allows(access_, Access::atomic)) claim_atomics(DomainState::atomic_kind(use));
+  return opening_->window.emplace(use.protection);
+}
+
+/// The kind that the domain's connections have used so far; before there is any, a NIC comes first.
+std::uint32_t GrantState::choose_atomic_kind(const std::vector<const DeviceUse*>& devices) const {
+  std::optional<std::uint32_t> used;
+  std::uint32_t first_nic = 0;
+  for (const DeviceUse* use : devices) {
+    if (!has_atomics(*use)) continue;
+    const std::uint32_t kind = DomainState::atomic_kind(*use);
+    if (first_nic == 0) first_nic = kind;
+    if (!domain_->has_connected_through(*use)) continue;
+    if (used && used != kind) {
+      throw Error(
+          Errc::unsupported,
+          "cannot share for atomics: this domain's peers come through devices that are not atomic against each "
+          "other; connect them through one, or give each kind its own domain");
+    }
+    used = kind;
+  }
+  return used.value_or(first_nic);
+}
+
+Remote GrantState::share() {
+  Remote remote(address_of(buffer_.data()), buffer_.size(), 0);
+  if (buffer_.empty()) return remote;
+  const std::vector<const DeviceUse*> devices = domain_->all_devices();
+  std::optional<std::uint32_t> kind;
+  if (allows(access_, Access::atomic)) claim_atomics(kind.emplace(choose_atomic_kind(devices)));
+  opening_->regions.reserve(devices.size());
+  for (const DeviceUse* use : devices) {
+    const bool atomics = has_atomics(*use) && kind == DomainState::atomic_kind(*use);
+    std::uint32_t key = 0;
+    try {
+      key = opening_->regions
+                .emplace_back(use->protection, buffer_.bytes(), atomics ? access_ : access_ & plain_rights)
+                .remote_key();
+    } catch (const Error& error) {
+      // A NIC that is present but not used must not make a program fail that needs no locked memory.
+      if (use->number == 0 || domain_->has_connected_through(*use)) throw;
+      log::write(log::Area::memory, log::Level::warn, "a share leaves out a NIC: {}", error.what());
+    }
+    Internals::set_key(remote, use->number, key);
+  }
+  return remote;
+}
+
+bool GrantState::try_revoke() noexcept {
+  if (!opening_) return true;
+  if (!std::exchange(revoked_, true)) opening_->revoke();
+  if (!opening_->idle()) return false;
+  opening_.reset();
+  let_go();
+  return true;
+}
+
+void GrantState::let_go() noexcept {
+  if (std::exchange(claims_atomics_, false)) domain_->release_atomics(*Internals::block(buffer_));
+  buffer_ = {};
+}
+
+}  // namespace yonder::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "connection/memory/domain_state.hpp"
+
+namespace yonder::detail {
+
+/// A buffer and the keys that open it. One thread uses it at a time.
+class GrantState {
+ public:
+  /// Throws if the buffer cannot be opened with these rights.
+  GrantState(std::shared_ptr<DomainState> domain, Buffer buffer, Access access);
+  GrantState(const GrantState&) = delete;
+  GrantState& operator=(const GrantState&) = delete;
+  ~GrantState();
+
+  /// The window for a connection through this device to bind.
+  rdma::MemoryWindow& window_for(const DeviceUse& use);
+  /// Registers with every device.
+  Remote share();
+
+  /// Ends the keys. Once no peer is inside the memory, it lets go of the buffer and returns true.
+  bool try_revoke() noexcept;
+
+  [[nodiscard]] const Buffer& buffer() const noexcept { return buffer_; }
+  [[nodiscard]] Access access() const noexcept { return access_; }
+  [[nodiscard]] const std::shared_ptr<DomainState>& domain() const noexcept { return domain_; }
+
+ private:
+  void claim_atomics(std::uint32_t kind);
+  std::uint32_t choose_atomic_kind(const std::vector<const DeviceUse*>& devices) const;
+  void let_go() noexcept;
+
+  std::shared_ptr<DomainState> domain_;
+  Buffer buffer_;
+  Access access_;
+  bool claims_atomics_ = false;
+  bool revoked_ = false;
+  std::unique_ptr<Opening> opening_ = std::make_unique<Opening>();
+};
+
+[[noreturn]] void refuse_buffer(const Block& block, const DomainState& domain);
+
+/// Throws unless `buffer` is memory of `domain`, and writable if that is wanted.
+inline void check_buffer(const Buffer& buffer, const DomainState& domain, bool for_writing) {
+  const Block* block = Internals::block(buffer);
+  if (block != nullptr && (block->domain.get() != &domain || (for_writing && !block->extent->writable())))
+      [[unlikely]] {
+    refuse_buffer(*block, domain);
+  }
+}
+
+}  // namespace yonder::detail

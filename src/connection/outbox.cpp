@@ -1,0 +1,262 @@
+#include "base/errors.hpp"
+#include "connection/connection_state.hpp"
+
+namespace yonder::detail {
+namespace {
+
+using rdma::Opcode;
+
+/// Bounds how long a cancellation or an urgent request waits.
+constexpr std::uint64_t most_bytes_in_flight = 32 << 20;
+/// Within a chain, a request is signalled after this many bytes, so that slots come free as it goes.
+constexpr std::uint64_t bytes_per_signal = 256 << 10;
+constexpr std::uint64_t number_mask = ConnectionState::receive_flag - 1;
+
+}  // namespace
+
+void Outbox::open(std::uint32_t own_window) {
+  pair_ = &connection_.pair();
+  managed_ = connection_.managed();
+  copies_at_once_ = pair_->transport() == Transport::shm;
+  sends_at_once_ = pair_->transport() != Transport::verbs;
+  inline_size_ = std::min<std::uint32_t>(pair_->limits().inline_size, Chain::inline_room);
+  slots_ = RingQueue<Slot>(connection_.send_depth);
+  words_ = connection_.allocate(slots_.places() * 8);
+  words_key_ = Internals::block(words_)->key(connection_.device);
+  largest_eager_ = ~0U;
+  if (!managed_) return;
+  header_size_ = managed::Header::size;
+  credit_threshold_ = managed::credit_threshold(own_window);
+  offers_ = RingQueue<Offer>(managed::most_offers(own_window));
+}
+
+void Outbox::meet(const managed::Greeting& peer) noexcept {
+  credits_ = peer_window_ = peer.window;
+  largest_eager_ = peer.receive_size;
+}
+
+void Outbox::start(Transfer& transfer) noexcept {
+  if (any_parked()) [[unlikely]] {
+    park(transfer);
+    return pump();
+  }
+  if (advance(transfer) != Progress::done) park(transfer);
+  if (connection_.context.chain.count > 0) ring_doorbell();
+}
+
+Outbox::Progress Outbox::advance(Transfer& transfer) noexcept {
+  try {
+    while (!transfer.all_posted()) {
+      if (halted_) [[unlikely]]
+        return Progress::needs_slot;
+      const Step& step = transfer.steps[transfer.next];
+      const Progress progress = step.opcode == Opcode::send   ? post_message(transfer, step)
+                                : step.opcode == Opcode::bind ? post_grant(transfer, step)
+                                                              : post_copy(transfer, step);
+      if (progress != Progress::done) return progress;
+      transfer.started = true;
+      transfer.next += 1 + step.pieces;
+      count(transfer, step);
+    }
+  } catch (...) {
+    transfer.set_error(current_error().prefixed(connection_.name));
+    transfer.next = transfer.steps.size();
+  }
+  if (transfer.Hook<Queued>::linked()) unpark(transfer);
+  Chain& chain = connection_.context.chain;
+  if (transfer.outstanding == 0) {
+    transfer.conclude();
+  } else if (chain.count > 0) {
+    chain.last().signalled = true;
+  }
+  return Progress::done;
+}
+
+inline void Outbox::count(const Transfer& transfer, const Step& step) noexcept {
+  Statistics& statistics = connection_.statistics;
+  if (step.opcode == Opcode::send || step.opcode == Opcode::write) {
+    ++(step.opcode == Opcode::send ? statistics.sends : statistics.writes);
+    statistics.bytes_out += step.size;
+  } else if (step.opcode == Opcode::read && !transfer.internal) {
+    ++statistics.reads;
+    statistics.bytes_in += step.size;
+  } else if (step.opcode == Opcode::fetch_add || step.opcode == Opcode::compare_swap) {
+    ++statistics.atomics;
+  }
+}
+
+void Outbox::park(Transfer& transfer) noexcept {
+  transfer.sequence = ++last_sequence_;
+  if (transfer.writes) writers_.push_back(transfer);
+  if (transfer.internal || transfer.window != nullptr) return urgent_.push_back(transfer);
+  (transfer.sends || transfer.writes ? ordered_ : reads_).push_back(transfer);
+}
+
+void Outbox::unpark(Transfer& transfer) noexcept {
+  transfer.Hook<Queued>::unlink();
+  transfer.Hook<Writing>::unlink();
+}
+
+/// `starved` says that the oldest of `ordered_` waits for credit.
+Transfer* Outbox::choose(bool starved) noexcept {
+  if (!urgent_.empty()) return &urgent_.front();
+  Transfer* ordered = ordered_.empty() || starved ? nullptr : &ordered_.front();
+  if (reads_.empty()) return ordered;
+  Transfer& read = reads_.front();
+  if (ordered != nullptr) return ordered->sequence < read.sequence ? ordered : &read;
+  return writers_.empty() || writers_.front().sequence > read.sequence ? &read : nullptr;
+}
+
+void Outbox::pump() noexcept {
+  if (halted_) return;
+  if (fetched_offers_ > 0 || control_due()) post_duties();
+  bool starved = false;
+  while (Transfer* transfer = choose(starved)) {
+    const Progress progress = advance(*transfer);
+    if (progress == Progress::needs_slot) break;
+    starved = starved || progress == Progress::needs_credit;
+  }
+  if (connection_.context.chain.count > 0) ring_doorbell();
+  connection_.on_outbox_progress();
+}
+
+void Outbox::cancel(Transfer& transfer, const Error& why) noexcept {
+  unpark(transfer);
+  transfer.set_error(why);
+  transfer.next = transfer.steps.size();
+  if (transfer.outstanding == 0) {
+    if (culprit_ == &transfer) culprit_ = nullptr;
+    transfer.conclude();
+  }
+  pump();
+}
+
+bool Outbox::has_slots(std::size_t count) const noexcept {
+  return slots_.size() + count <= slots_.capacity() && bytes_in_flight_ < most_bytes_in_flight && !halted_;
+}
+
+std::uint64_t Outbox::next_id() const noexcept { return connection_.tag() | (slots_.tail() & number_mask); }
+
+void Outbox::add_slot(Transfer* transfer, std::uint32_t bytes) noexcept {
+  slots_.push() = {transfer, nullptr, bytes, false};
+  bytes_in_flight_ += bytes;
+  if (transfer == nullptr) return;
+  ++transfer->outstanding;
+  transfer->started = true;
+}
+
+rdma::SendRequest& Outbox::add_request(Transfer* transfer, std::span<const rdma::Piece> pieces,
+                                       std::uint32_t bytes) noexcept {
+  Chain& chain = connection_.context.chain;
+  if (chain.full()) ring_doorbell();
+  const auto stored = std::span(chain.pieces).subspan(chain.piece_count, pieces.size());
+  std::copy(pieces.begin(), pieces.end(), stored.begin());
+  chain.piece_count += pieces.size();
+  unsignalled_bytes_ += bytes;
+  const bool signalled = unsignalled_bytes_ >= bytes_per_signal;
+  if (signalled) unsignalled_bytes_ = 0;
+  rdma::SendRequest& request = chain.requests[chain.count++];
+  request = {.id = next_id(), .signalled = signalled, .local = stored};
+  add_slot(transfer, bytes);
+  return request;
+}
+
+rdma::SendRequest& Outbox::add_inlined(Transfer* transfer, Bytes bytes) noexcept {
+  Chain& chain = connection_.context.chain;
+  if (chain.full()) ring_doorbell();
+  std::byte* stored = chain.inlined[chain.count].data();
+  copy_bytes(stored, bytes.data(), bytes.size());
+  const rdma::Piece piece{address_of(stored), static_cast<std::uint32_t>(bytes.size()), 0};
+  rdma::SendRequest& request = add_request(transfer, {&piece, 1}, piece.length);
+  request.inlined = true;
+  return request;
+}
+
+void Outbox::ring_doorbell() noexcept {
+  Chain& chain = connection_.context.chain;
+  if (chain.count == 0) return;
+  chain.last().signalled = true;
+  const std::size_t count = std::exchange(chain.count, 0);
+  chain.piece_count = unsignalled_bytes_ = 0;
+  const rdma::Posted posted = pair_->post_send(std::span(chain.requests).first(count));
+  if (posted.error == Errc::ok) [[likely]]
+    return;
+  // The chain has lost its signalled tail.
+  connection_.fail(
+      make_error(posted.error, "the device refused a request: {}", make_error_code(posted.error).message()));
+}
+
+void Outbox::retire(const Slot& slot, std::uint64_t number) noexcept {
+  bytes_in_flight_ -= slot.bytes;
+  if (slot.bounce != nullptr) slot.bounce->release();
+  if (slot.fills_word) std::memcpy(&slot.transfer->word, words_.data() + 8 * slots_.place(number), 8);
+  settle(slot.transfer);
+}
+
+void Outbox::on_completion(const rdma::Completion& completion) noexcept {
+  const std::uint64_t ahead = (completion.id - slots_.head()) & number_mask;
+  if (ahead >= slots_.size()) [[unlikely]]
+    return;
+  // Once a deadline has stopped the connection, its operation fails even if the completion is on its way.
+  if (completion.status != Errc::ok || flushed_ > 0 || culprit_ != nullptr) [[unlikely]] {
+    flushed_ = std::max<std::size_t>(flushed_, ahead + 1);
+    if (completion.status == Errc::ok) return;
+    Transfer* transfer = slots_[slots_.head() + ahead].transfer;
+    if (completion.status != Errc::flushed && transfer != nullptr) blame(*transfer);
+    return connection_.on_failed_request(completion);
+  }
+  for (std::uint64_t i = 0; i <= ahead; ++i) {
+    retire(slots_.front(), slots_.head());
+    slots_.pop();
+  }
+  pump();
+}
+
+bool Outbox::has_user_work() const noexcept {
+  for (std::uint64_t i = slots_.head(); i != slots_.tail(); ++i) {
+    if (slots_[i].transfer != nullptr && !slots_[i].transfer->internal) return true;
+  }
+  return !offers_.empty() || !reads_.empty() || !ordered_.empty();
+}
+
+void Outbox::fail_all(const Error& cause) noexcept {
+  const bool for_all = cause.code() == Errc::closed || cause.code() == Errc::cancelled;
+  const Error flushed =
+      for_all ? cause : make_error(Errc::flushed, "flushed, because: {}", cause.what()).with(cause.scope());
+  bool blamed = culprit_ != nullptr && !culprit_->internal;
+  const auto mark = [&](Transfer& transfer) {
+    if (transfer.error == nullptr || &transfer == culprit_) {
+      const bool first = &transfer == culprit_ || (!transfer.internal && !std::exchange(blamed, true));
+      transfer.set_error(first ? cause : flushed);
+    }
+    transfer.next = transfer.steps.size();
+    unpark(transfer);
+  };
+  const auto drop = [&](Transfer* transfer) {
+    if (transfer != nullptr) mark(*transfer);
+    settle(transfer);
+  };
+
+  for (; !offers_.empty(); offers_.pop()) {
+    Offer& offer = offers_.front();
+    offer.window.reset();
+    // The peer had read it all, so only the key was left to end.
+    fetched_offers_ > 0 ? (--fetched_offers_, settle(offer.transfer)) : drop(offer.transfer);
+  }
+  offers_ = {};
+  for (; !slots_.empty(); slots_.pop()) {
+    if (slots_.front().bounce != nullptr) slots_.front().bounce->release();
+    drop(slots_.front().transfer);
+  }
+  for (auto* parked : {&urgent_, &ordered_, &reads_}) {
+    parked->for_each([&](Transfer& transfer) {
+      mark(transfer);
+      transfer.conclude();
+    });
+  }
+  words_ = {};
+  culprit_ = nullptr;
+  pair_ = nullptr;
+}
+
+}  // namespace yonder::detail

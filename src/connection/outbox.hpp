@@ -1,0 +1,147 @@
+#pragma once
+
+#include "base/ring_queue.hpp"
+#include "connection/managed.hpp"
+#include "connection/transfer.hpp"
+
+namespace yonder::detail {
+
+/// A connection's send queue: it turns transfers into work requests, parks those that must wait, and ends them.
+/// The parts are in outbox.cpp (order, slots, completions), outbox_copies.cpp and outbox_messages.cpp.
+class Outbox {
+ public:
+  explicit Outbox(ConnectionState& connection) noexcept : connection_(connection) {}
+
+  /// Once the queue pair exists, and once the peer's terms are known.
+  void open(std::uint32_t own_window);
+  void meet(const managed::Greeting& peer) noexcept;
+
+  void start(Transfer& transfer) noexcept;
+  /// Posts no more of a parked transfer.
+  void cancel(Transfer& transfer, const Error& why) noexcept;
+  void on_completion(const rdma::Completion& completion) noexcept;
+
+  /// From a header of the peer's. False if it gives more than it can.
+  bool take_returns(const managed::Header& header) noexcept;
+  /// What the inbox has to tell the peer.
+  void owe(std::uint32_t credits, std::uint32_t fetched) noexcept;
+  void send_end() noexcept;
+  [[nodiscard]] bool end_due() const noexcept { return end_due_; }
+
+  /// Whether every transfer has ended, and every request completed.
+  [[nodiscard]] bool quiet() const noexcept {
+    return slots_.empty() && offers_.empty() && !any_parked() && !end_due_;
+  }
+  [[nodiscard]] bool has_user_work() const noexcept;
+  [[nodiscard]] bool drained() const noexcept { return flushed_ == slots_.size(); }
+  /// Grows with each request that completes.
+  [[nodiscard]] std::uint64_t progress() const noexcept { return slots_.head(); }
+
+  /// The queue pair has stopped, and then is gone. Unless there is a culprit, the oldest transfer gets `cause`.
+  void halt() noexcept { halted_ = true; }
+  void blame(Transfer& culprit) noexcept {
+    if (culprit_ == nullptr) culprit_ = &culprit;
+  }
+  void fail_all(const Error& cause) noexcept;
+
+ private:
+  /// A longer copy is split, so that it shows progress and can be cancelled.
+  static constexpr std::uint64_t chunk_size = 1 << 20;
+
+  /// One posted work request. The device knows it by its number.
+  struct Slot {
+    Transfer* transfer;
+    Block* bounce;  ///< Counted here.
+    std::uint32_t bytes;
+    bool fills_word;
+  };
+
+  /// A large message that the peer may read.
+  struct Offer {
+    Transfer* transfer = nullptr;
+    Buffer gathered;
+    std::optional<rdma::MemoryWindow> window;
+    std::uint64_t free_from = 0;  ///< The window may be bound again once the slots below this have completed.
+  };
+
+  enum class Progress : std::uint8_t { done, needs_slot, needs_credit };
+
+  // outbox.cpp
+  [[nodiscard]] bool any_parked() const noexcept {
+    return !urgent_.empty() || !reads_.empty() || !ordered_.empty();
+  }
+  Progress advance(Transfer& transfer) noexcept;
+  void count(const Transfer& transfer, const Step& step) noexcept;
+  void park(Transfer& transfer) noexcept;
+  static void unpark(Transfer& transfer) noexcept;
+  void pump() noexcept;
+  Transfer* choose(bool starved) noexcept;
+  [[nodiscard]] bool has_slots(std::size_t count) const noexcept;
+  rdma::SendRequest& add_request(Transfer* transfer, std::span<const rdma::Piece> pieces,
+                                 std::uint32_t bytes) noexcept;
+  rdma::SendRequest& add_inlined(Transfer* transfer, Bytes bytes) noexcept;
+  void add_slot(Transfer* transfer, std::uint32_t bytes = 0) noexcept;
+  [[nodiscard]] std::uint64_t next_id() const noexcept;
+  void ring_doorbell() noexcept;
+  void retire(const Slot& slot, std::uint64_t number) noexcept;
+  static void settle(Transfer* transfer) noexcept {
+    if (transfer != nullptr && --transfer->outstanding == 0 && transfer->all_posted()) transfer->conclude();
+  }
+
+  // outbox_copies.cpp
+  Progress post_copy(Transfer& transfer, const Step& step);
+  bool copy_now(Transfer& transfer, const Step& step);
+  Progress post_grant(Transfer& transfer, const Step& step);
+  void bind(Transfer& transfer, rdma::MemoryWindow& window, const Step& memory, Access access);
+
+  // outbox_messages.cpp
+  Progress post_message(Transfer& transfer, const Step& step);
+  bool post_in_place(Transfer& transfer, const Step& step);
+  Progress post_offer(Transfer& transfer, const Step& step);
+  void post_protocol(managed::Type type, Bytes body, const Step& like);
+  bool send_now(managed::Type type, bool notice, Bytes payload) noexcept;
+  template <class Fill>
+  rdma::SendRequest& post_copied(Transfer* transfer, managed::Type type, bool notice, std::size_t size, Fill fill);
+  static void gather(const Transfer& transfer, const Step& step, std::byte* to);
+  void write_header(managed::Type type, bool notice, std::byte* to) const noexcept;
+  [[nodiscard]] bool control_due() const noexcept {
+    return end_due_ || owed_fetched_ > 0 || owed_credits_ >= credit_threshold_;
+  }
+  void post_duties() noexcept;
+
+  ConnectionState& connection_;
+  rdma::QueuePair* pair_ = nullptr;
+  bool managed_ = false;
+  bool copies_at_once_ = false;  ///< Whether `try_now` is worth a call.
+  bool sends_at_once_ = false;
+  bool halted_ = false;
+  bool end_due_ = false;
+  std::uint32_t header_size_ = 0;
+  std::uint32_t inline_size_ = 0;
+  std::uint32_t largest_eager_ = 0;
+  std::uint32_t credits_ = 0;
+  std::uint32_t peer_window_ = 0;
+  std::uint32_t owed_credits_ = 0;
+  std::uint32_t owed_fetched_ = 0;
+  std::uint32_t credit_threshold_ = ~0U;
+
+  RingQueue<Slot> slots_;
+  std::uint64_t bytes_in_flight_ = 0;
+  std::uint64_t unsignalled_bytes_ = 0;
+  std::size_t flushed_ = 0;  ///< Slots, from the front, that have completed with or after a failure.
+  Transfer* culprit_ = nullptr;
+  Buffer words_;  ///< Where atomics and probes land: 8 bytes for each slot.
+  std::uint32_t words_key_ = 0;
+
+  RingQueue<Offer> offers_;
+  std::uint32_t fetched_offers_ = 0;  ///< From the front, those that the peer has read.
+
+  // A read may pass sends that wait for credit, but not a write or an atomic.
+  List<Transfer, Queued> urgent_;
+  List<Transfer, Queued> reads_;
+  List<Transfer, Queued> ordered_;
+  List<Transfer, Writing> writers_;
+  std::uint64_t last_sequence_ = 0;
+};
+
+}  // namespace yonder::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "connection/loop/operation_state.hpp"
+#include "connection/memory/block.hpp"
+
+namespace yonder::detail {
+
+class ConnectionState;
+
+/// A `receive` or `receive_into`. States are reused.
+class Receive final : public OperationState {
+ public:
+  static Receive& make(ConnectionState& connection);
+  static Receive& make(ConnectionState& connection, const Buffer& into);
+
+  void interrupt(Interruption why) noexcept override;
+
+  Message message;
+  /// For `receive_into`: the buffer, which this counts, and then the size of the message.
+  bool in_place = false;
+  Block* block = nullptr;
+  std::span<std::byte> room;
+  std::size_t size = 0;
+
+ private:
+  explicit Receive(ContextState& context) noexcept : OperationState(&context) {}
+  void begin() noexcept override;
+  void dispose() noexcept override;
+  [[nodiscard]] std::string describe() const override;
+
+  ConnectionState* connection_ = nullptr;
+};
+
+}  // namespace yonder::detail

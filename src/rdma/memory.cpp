@@ -1,0 +1,47 @@
+#include "base/bytes.hpp"
+#include "base/errors.hpp"
+#include "rdma/internals.hpp"
+
+namespace yonder::rdma {
+namespace {
+
+Access with_implied_rights(Access access) noexcept {
+  return (access & (Access::write | Access::atomic)) == Access::none ? access : access | Access::local_write;
+}
+
+template <class T>
+std::shared_ptr<T> made_by(const ProtectionDomain& domain, std::shared_ptr<T> object) {
+  object->protection = Internals::state(domain).get();
+  return owned_here(std::move(object));
+}
+
+}  // namespace
+
+MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::span<const std::byte> memory, Access access,
+                           std::optional<std::uint64_t> address) {
+  const std::uint64_t start = address.value_or(address_of(memory.data()));
+  if ((memory.data() == nullptr && !memory.empty()) || !within(start, memory.size(), ~std::uint64_t{0})) {
+    throw make_error(Errc::invalid_argument, "cannot register {} bytes at address {:#x}", memory.size(), start);
+  }
+  const std::span<std::byte> bytes(const_cast<std::byte*>(memory.data()), memory.size());
+  state_ = made_by(domain, Internals::live(domain)->register_memory(bytes, with_implied_rights(access), start));
+}
+
+MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::size_t size, Access access)
+    : state_(made_by(domain, Internals::live(domain)->allocate(size, with_implied_rights(access)))) {}
+
+std::span<std::byte> MemoryRegion::bytes() const noexcept { return state_->bytes; }
+std::uint64_t MemoryRegion::address() const noexcept { return state_->address; }
+std::uint32_t MemoryRegion::local_key() const noexcept { return state_->local_key; }
+std::uint32_t MemoryRegion::remote_key() const noexcept { return state_->remote_key; }
+void MemoryRegion::revoke() noexcept { state_->revoke(); }
+bool MemoryRegion::idle() const noexcept { return state_->idle(); }
+
+MemoryWindow::MemoryWindow(const ProtectionDomain& domain)
+    : state_(made_by(domain, Internals::live(domain)->create_window())) {}
+
+std::uint32_t MemoryWindow::key() const noexcept { return state_->key; }
+void MemoryWindow::revoke() noexcept { state_->revoke(); }
+bool MemoryWindow::idle() const noexcept { return state_->idle(); }
+
+}  // namespace yonder::rdma

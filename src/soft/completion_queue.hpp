@@ -1,0 +1,66 @@
+#pragma once
+
+#include "base/ring_queue.hpp"
+#include "soft/reactor.hpp"
+
+namespace yonder::soft {
+
+class CompletionQueue;
+
+class Channel final : public device::Channel {
+ public:
+  explicit Channel(std::shared_ptr<Reactor> reactor) : reactor_(std::move(reactor)) {}
+
+  [[nodiscard]] int descriptor() const noexcept override { return signal_.get(); }
+  std::optional<std::uint64_t> take() noexcept override;
+
+  /// Inside the gate.
+  void add(CompletionQueue& queue) noexcept;
+  void remove(CompletionQueue& queue) noexcept;
+
+ private:
+  std::shared_ptr<Reactor> reactor_;
+  Signal signal_;
+  List<CompletionQueue, Channel> fired_;
+};
+
+class CompletionQueue final : public device::CompletionQueue, public Hook<Channel> {
+ public:
+  CompletionQueue(std::shared_ptr<Reactor> reactor, std::uint32_t depth, std::shared_ptr<Channel> channel,
+                  std::uint64_t queue_tag)
+      : tag(queue_tag), reactor_(std::move(reactor)), entries_(depth), channel_(std::move(channel)) {}
+  ~CompletionQueue() override;
+
+  std::size_t poll(std::span<rdma::Completion> completions) noexcept override;
+  void arm() noexcept override;
+  bool grow(std::uint32_t depth) noexcept override;
+
+  /// Inside the gate. False on an overrun.
+  bool push(const rdma::Completion& completion) noexcept {
+    if (entries_.full()) [[unlikely]]
+      return overrun();
+    entries_.push() = completion;
+    if (!channel_) {
+      reactor_->tell_application();
+    } else if (std::exchange(armed_, false)) {
+      channel_->add(*this);
+    }
+    return true;
+  }
+
+  static Error overrun_error() noexcept;
+
+  const std::uint64_t tag;
+
+ private:
+  bool overrun() noexcept;
+
+  std::shared_ptr<Reactor> reactor_;
+  RingQueue<rdma::Completion> entries_;
+  std::shared_ptr<Channel> channel_;
+  bool armed_ = false;
+  bool overran_ = false;
+  Notice notice_;
+};
+
+}  // namespace yonder::soft

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+#include "soft/barrier.hpp"
+
+namespace yonder::soft {
+
+/// Lets one thread at a time into a reactor's state. A gate for a single application thread is biased to it: that
+/// thread enters with two plain accesses, and the standby thread pays for taking over. Sections never nest or
+/// block.
+class Gate {
+ public:
+  explicit Gate(bool shared) noexcept : shared_(shared), light_(!shared && has_barrier(Reach::process)) {}
+
+  /// An application thread's stay.
+  class Section {
+   public:
+    explicit Section(Gate& gate) noexcept : gate_(gate) {
+      if (gate.shared_) [[unlikely]] {
+        gate.lock();
+        return;
+      }
+      announce(gate.owner_steps_, gate.owner_steps_.load(std::memory_order_relaxed) + 1, gate.light_);
+      if (gate.taken_.load(std::memory_order_seq_cst)) [[unlikely]]
+        gate.reclaim();
+    }
+    Section(const Section&) = delete;
+    Section& operator=(const Section&) = delete;
+    ~Section() {
+      if (gate_.shared_) [[unlikely]] {
+        gate_.unlock();
+      } else {
+        step(gate_.owner_steps_);
+      }
+    }
+
+   private:
+    Gate& gate_;
+  };
+
+  /// The standby thread takes the bias away, unless the owner is inside. It then brackets each spell of work with
+  /// `resume` and `unlock`; `resume` fails once the owner is back.
+  bool take_over() noexcept;
+  bool resume() noexcept;
+  void unlock() noexcept;
+
+  /// Returns once every stay that may have missed the caller's earlier stores has ended. Not from inside a stay.
+  void wait_for_stays() const noexcept;
+
+ private:
+  static void step(std::atomic<std::uint64_t>& steps) noexcept {
+    steps.store(steps.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  }
+  void lock() noexcept;
+  void reclaim() noexcept;
+
+  const bool shared_;
+  const bool light_;
+  /// The owner stores its steps and loads this; the standby thread does the reverse. One always sees the other.
+  std::atomic<bool> taken_ = false;
+  /// Odd during a stay of the owner, and under the lock. Leaving is a release, so it publishes the state.
+  std::atomic<std::uint64_t> owner_steps_ = 0;
+  std::atomic<std::uint64_t> locked_steps_ = 0;
+  /// Only a hint, since a mutex is not fair: the standby thread stops relocking.
+  std::atomic<bool> owner_waits_ = false;
+  std::mutex mutex_;
+};
+
+}  // namespace yonder::soft

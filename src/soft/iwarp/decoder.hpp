@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "soft/iwarp/segment.hpp"
+
+namespace yonder::soft::iwarp {
+
+/// Turns a byte stream, cut anywhere, into segments. Small frames are gathered in a buffer, many at a time; a large
+/// payload goes straight to its destination. With CRCs on, every frame is gathered and checked before it has any
+/// effect.
+class Decoder {
+ public:
+  /// Each call may refuse, which halts `decode`.
+  class Sink {
+   public:
+    /// A segment of a Send, Write or Read Response starts. If refused, it is offered again by the next `decode`.
+    virtual bool begin(const Segment& segment) noexcept = 0;
+    /// Checked memory for the payload from `offset` on: at least one byte of it, or none to refuse.
+    virtual std::span<std::byte> destination(const Segment& segment, std::uint32_t offset) noexcept = 0;
+    virtual bool end(const Segment& segment) noexcept = 0;
+    /// Any other segment, whole.
+    virtual bool control(const Segment& segment, Bytes body) noexcept = 0;
+    virtual void malformed(Fault fault) noexcept = 0;
+
+   protected:
+    ~Sink() = default;
+  };
+
+  Decoder(Sink& sink, bool crc);
+
+  /// Where the next bytes of the stream go, in order. The first part may be empty; both are if the sink refuses.
+  /// Call it only after `decode` has returned true.
+  std::array<std::span<std::byte>, 2> space() noexcept;
+  void received(std::size_t size) noexcept;
+  /// Returns true when it needs more bytes, and false when the sink halted it.
+  bool decode() noexcept;
+
+  [[nodiscard]] bool between_frames() const noexcept { return !placing_ && start_ == end_; }
+
+ private:
+  enum class Step : std::uint8_t { on, starved, halted };
+  Step start_frame() noexcept;
+  Step continue_payload() noexcept;
+  bool place(std::size_t size) noexcept;
+
+  Sink& sink_;
+  const bool crc_;
+  std::unique_ptr<std::byte[]> buffer_;
+  std::size_t start_ = 0;
+  std::size_t end_ = 0;
+  Segment segment_;
+  bool placing_ = false;
+  std::uint32_t placed_ = 0;
+  std::size_t direct_space_ = 0;
+  /// Counts down the frames since the last large one. While there are such, reading far ahead would mean copying.
+  int bulk_ = 0;
+};
+
+}  // namespace yonder::soft::iwarp

@@ -1,0 +1,235 @@
+#include "soft/iwarp/wire.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include "base/errors.hpp"
+#include "base/log.hpp"
+#include "soft/iwarp/farewell.hpp"
+
+namespace yonder::soft::iwarp {
+namespace {
+
+/// The bytes read in one call, so that other connections get their turn.
+constexpr std::size_t turn_budget = 512 << 10;
+constexpr std::chrono::seconds patience_for_sends{10};
+constexpr std::chrono::seconds patience_for_terminate{1};
+
+std::size_t tcp_segment_size(const Descriptor& socket) noexcept {
+  int size = 0;
+  socklen_t length = sizeof(size);
+  getsockopt(socket.get(), IPPROTO_TCP, TCP_MAXSEG, &size, &length);
+  return static_cast<std::size_t>(size);
+}
+
+}  // namespace
+
+Wire::Wire(QueuePair& pair, Descriptor socket, const Terms& terms)
+    : soft::Wire(pair.reactor()),
+      pair_(pair),
+      socket_(std::move(socket)),
+      terms_(terms),
+      decoder_(*this, terms.crc),
+      encoder_(terms.crc),
+      may_send_(terms.initiator),
+      questions_(terms.reads_out),
+      answers_(terms.reads_in) {
+  encoder_.set_segment_size(tcp_segment_size(socket_));
+  watch(socket_, EPOLLIN);
+  if (!terms.initiator) return;
+  if (terms.ready_by.read) {
+    frame_probe();
+  } else if (terms.ready_by.write) {
+    const Segment ready{.verb = Verb::write, .key = sink_key};
+    encoder_.stage(ready);
+    encoder_.seal(ready);
+  }
+  // Sent now: the peer cannot speak before it, and this side may not poll for a while.
+  if (!encoder_.empty()) send_list();
+  dirty_ = true;
+  activate();
+}
+
+Wire::~Wire() {
+  unwatch();
+  if (farewell_ != nullptr) farewell_->forget_pair();
+}
+
+void Wire::on_ready(std::uint32_t events) noexcept {
+  if ((events & EPOLLOUT) != 0) {
+    congested_ = false;
+    dirty_ = true;
+    update_watch();
+  }
+  if ((events & ~EPOLLOUT) != 0) {
+    readable_ = true;
+    reactor_.note_input(*this);
+    if (waiting_send_ && (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0) {
+      // All that the peer sent is in the socket now, and the event would repeat until it is read.
+      hung_up_ = true;
+      unwatch();
+    }
+  }
+  activate();
+  poll();
+}
+
+bool Wire::poll() noexcept {
+  sent_this_turn_ = false;
+  bool worked = dirty_ && transmit();
+  if (pair_.ready() && !waiting_send_ && (readable_ || reactor_.is_sole_talker(*this)) && receive()) {
+    worked = true;
+    if (dirty_) transmit();
+  }
+  // Sends that wait for a receive are still delivered, unless a request of ours would wait with them.
+  if ((hung_up_ || send_failed_) && waiting_send_ && !pair_.sends().empty()) [[unlikely]]
+    on_hang_up(0);
+  return worked;
+}
+
+void Wire::flush() noexcept {
+  sent_this_turn_ = false;
+  if (dirty_) transmit();
+}
+
+bool Wire::park() noexcept {
+  sent_this_turn_ = false;
+  return !(dirty_ || readable_ || hung_up_ || send_failed_) || !poll();
+}
+
+void Wire::on_sends_posted() noexcept {
+  activate();
+  dirty_ = true;
+  // The first post of a turn goes at once, for latency. The others go together at its end.
+  if (!reactor_.coalesces() || !std::exchange(sent_this_turn_, true)) transmit();
+}
+
+void Wire::on_receive_posted() noexcept {
+  waiting_send_.reset();
+  readable_ = resumed_ = true;
+  update_watch();
+  activate();
+}
+
+void Wire::on_receive_overdue() noexcept { refuse(Fault::no_receive, waiting_send_); }
+
+void Wire::update_watch() noexcept {
+  rewatch((waiting_send_ ? EPOLLRDHUP : EPOLLIN) | (congested_ ? EPOLLOUT : 0U));
+}
+
+bool Wire::receive() noexcept {
+  std::size_t total = 0;
+  const bool resumed = std::exchange(resumed_, false);
+  // After a hang-up no event comes, so only the end of the stream ends the reading.
+  for (readable_ = true; decoder_.decode() && readable_ && total < turn_budget;) {
+    const auto [direct, gathered] = decoder_.space();
+    if (!pair_.ready()) break;
+    std::array<iovec, 2> parts{{{direct.data(), direct.size()}, {gathered.data(), gathered.size()}}};
+    msghdr message{nullptr, 0, parts.data(), parts.size(), nullptr, 0, 0};
+    const ssize_t size = direct.empty() ? recv(socket_.get(), gathered.data(), gathered.size(), MSG_DONTWAIT)
+                                        : recvmsg(socket_.get(), &message, MSG_DONTWAIT);
+    if (size <= 0) {
+      readable_ = false;
+      if (size == 0 || errno != EAGAIN || send_failed_) on_hang_up(size == 0 ? 0 : errno);
+      break;
+    }
+    const auto got = static_cast<std::size_t>(size);
+    decoder_.received(got);
+    total += got;
+    readable_ = got == direct.size() + gathered.size() || hung_up_ || send_failed_;
+  }
+  if (waiting_send_) update_watch();
+  return total > 0 || resumed;
+}
+
+/// Sends one list, and returns whether it did anything.
+bool Wire::transmit() noexcept {
+  if (congested_ || !may_send_ || send_failed_ || !pair_.ready()) {
+    dirty_ = false;
+    return false;
+  }
+  if (encoder_.empty()) {
+    // TCP's segment size grows with the peer's window, and shrinks with the path.
+    const bool large = issued_ != pair_.sends().tail() ? pair_.sends()[issued_].local.length > 512
+                                                       : !answers_.empty() && answers_.front().length > 512;
+    if (large_frames_ || large) encoder_.set_segment_size(large_frames_ ? 0 : tcp_segment_size(socket_));
+  }
+  fill();
+  if (!pair_.ready()) return true;
+  if (encoder_.empty()) return dirty_ = false;
+  if (!encoder_.intact()) {
+    // Part of a frame may have left, so not even a Terminate can follow.
+    pair_.stop({Errc::local_access, "memory was revoked or released while it was being sent"});
+  } else if (send_list()) {
+    released_ = issued_;
+    pair_.retire(released_, proved_);
+  }
+  dirty_ = issued_ != pair_.sends().tail() || !answers_.empty() || unproved_weight_ > 0;
+  return true;
+}
+
+/// Returns whether the kernel took all of it.
+bool Wire::send_list() noexcept {
+  const std::span<iovec> parts = encoder_.unsent();
+  const int flags = MSG_NOSIGNAL | MSG_DONTWAIT | (large_frames_ ? 0 : MSG_EOR);
+  const msghdr message{nullptr, 0, parts.data(), parts.size(), nullptr, 0, 0};
+  const ssize_t size = parts.size() == 1 ? send(socket_.get(), parts[0].iov_base, parts[0].iov_len, flags)
+                                         : sendmsg(socket_.get(), &message, flags);
+  if (size < 0 && errno != EAGAIN) {
+    // The peer's last words, a Terminate perhaps, may still be waiting to be read.
+    send_failed_ = readable_ = true;
+    activate();
+    return false;
+  }
+  if (size > 0) encoder_.consume(static_cast<std::size_t>(size));
+  if (encoder_.empty()) {
+    holds_completed_ = false;
+    return true;
+  }
+  congested_ = true;
+  update_watch();
+  return false;
+}
+
+void Wire::on_hang_up(int error) noexcept {
+  send_failed_ = true;
+  if (error != 0 && error != EAGAIN) return pair_.stop(system_error("the connection broke", error));
+  if (decoder_.between_frames() && error == 0) return pair_.stop({Errc::closed, "the peer disconnected"});
+  pair_.stop({Errc::peer_lost, "the peer died or dropped the connection in the middle of a transfer"});
+}
+
+bool Wire::refuse(Fault fault, std::optional<Segment> culprit, std::optional<ReadRequest> read) noexcept {
+  terminate_ = {.fault = fault, .culprit = culprit, .read = read};
+  pair_.stop(refused_here(fault));
+  return false;
+}
+
+std::vector<std::byte> Wire::last_bytes() {
+  std::vector<std::byte> bytes = encoder_.take_unsent();
+  if (!terminate_) return bytes;
+  std::array<std::byte, Terminate::longest> body{};
+  const Segment segment = untagged(Verb::terminate, terminate_->encode(body.data()));
+  copy_bytes(encoder_.stage(segment), body.data(), segment.length);
+  encoder_.seal(segment);
+  const std::vector<std::byte> frame = encoder_.take_unsent();
+  bytes.insert(bytes.end(), frame.begin(), frame.end());
+  return bytes;
+}
+
+bool Wire::close() noexcept {
+  unwatch();
+  Descriptor socket = std::move(socket_);
+  // With requests unfinished this is an abort, and the peer is owed nothing that has not left.
+  const bool owed = terminate_ || holds_completed_ || pair_.sends().empty();
+  if (!owed || send_failed_ || !encoder_.intact()) return true;
+  try {
+    return Farewell::begin(reactor_, std::move(socket), last_bytes(),
+                           terminate_ ? patience_for_terminate : patience_for_sends, pair_, farewell_);
+  } catch (...) {
+    log::write(log::Area::iwarp, log::Level::warn, "cannot send the last bytes: {}", current_error().what());
+    return true;
+  }
+}
+
+}  // namespace yonder::soft::iwarp

@@ -1,0 +1,134 @@
+#pragma once
+
+#include "soft/iwarp/decoder.hpp"
+#include "soft/iwarp/encoder.hpp"
+#include "soft/iwarp/mpa.hpp"
+#include "soft/queue_pair.hpp"
+
+namespace yonder::soft::iwarp {
+
+class Farewell;
+
+/// The iwarp wire: RDMAP on a TCP socket. The parts are in wire.cpp (the socket and the end), outbound.cpp and
+/// inbound.cpp.
+class Wire final : public soft::Wire, private Decoder::Sink {
+ public:
+  Wire(QueuePair& pair, Descriptor socket, const Terms& terms);
+  ~Wire() override;
+
+  void on_ready(std::uint32_t events) noexcept override;
+  bool poll() noexcept override;
+  void flush() noexcept override;
+  bool park() noexcept override;
+
+  void on_sends_posted() noexcept override;
+  void on_receive_posted() noexcept override;
+  bool try_now(const rdma::SendRequest& request) noexcept override;
+  void on_receive_overdue() noexcept override;
+  bool close() noexcept override;
+  void allow_large_frames() noexcept override { large_frames_ = true; }
+
+ private:
+  /// The STag in our Read Requests. Offsets count from 0 through the request's list, which lets a Read scatter and
+  /// keeps our real keys from the peer.
+  static constexpr std::uint32_t sink_key = 0x100;
+
+  /// A Read or atomic of ours. Its answer proves that the requests below `proves` have been carried out.
+  struct Question {
+    std::uint64_t proves;
+    std::uint32_t sequence;
+    bool probe;  ///< A Read of no bytes that no request stands for. Otherwise the request is `proves - 1`.
+  };
+
+  /// A Read or atomic of the peer's. For an atomic, `sink_key` holds its id and `source_offset` the earlier value.
+  struct Answer {
+    std::uint32_t sink_key;
+    std::uint32_t source_key;
+    std::uint64_t sink_offset;
+    std::uint64_t source_offset;
+    std::uint32_t length;
+    std::uint32_t sequence;
+    bool atomic;
+  };
+
+  /// Messages may not be interleaved.
+  enum class Sending : std::uint8_t { nothing, request, answer };
+
+  // wire.cpp
+  bool receive() noexcept;
+  bool transmit() noexcept;
+  bool send_list() noexcept;
+  void on_hang_up(int error) noexcept;
+  void update_watch() noexcept;
+  /// Ends the connection with a Terminate. Returns false, for the decoder.
+  bool refuse(Fault fault, std::optional<Segment> culprit = {}, std::optional<ReadRequest> read = {}) noexcept;
+  std::vector<std::byte> last_bytes();
+
+  // outbound.cpp
+  void fill() noexcept;
+  bool frame_request() noexcept;
+  bool frame_bytes(Work& work) noexcept;
+  bool frame_question(const Work& work) noexcept;
+  bool frame_probe() noexcept;
+  bool frame_answer() noexcept;
+  void ask(const ReadRequest& read, bool probe) noexcept;
+  void note_question(bool probe) noexcept;
+  Segment untagged(Verb verb, std::size_t length) noexcept {
+    return {.verb = verb, .length = static_cast<std::uint32_t>(length), .sequence = ++sent_[queue_of(verb)]};
+  }
+
+  // inbound.cpp
+  bool begin(const Segment& segment) noexcept override;
+  std::span<std::byte> destination(const Segment& segment, std::uint32_t offset) noexcept override;
+  bool end(const Segment& segment) noexcept override;
+  bool control(const Segment& segment, Bytes body) noexcept override;
+  void malformed(Fault fault) noexcept override { refuse(fault); }
+  bool begin_send(const Segment& segment) noexcept;
+  bool take_read_request(const Segment& segment, const ReadRequest& read) noexcept;
+  bool take_atomic_request(const Segment& segment, const AtomicRequest& atomic) noexcept;
+  bool take_atomic_response(const Segment& segment, Bytes body) noexcept;
+  void take_terminate(const Terminate& terminate) noexcept;
+  [[nodiscard]] const Work* awaited_request() const noexcept;
+  [[nodiscard]] std::optional<std::uint64_t> find_request(const Segment& culprit) const noexcept;
+  void finish_question() noexcept;
+
+  QueuePair& pair_;
+  Descriptor socket_;
+  const Terms terms_;
+  Decoder decoder_;
+  Encoder encoder_;
+  Farewell* farewell_ = nullptr;
+
+  bool may_send_;  ///< A responder waits for the initiator's first frame (RFC 5044, 7.1.2).
+  bool large_frames_ = false;
+  bool readable_ = false;
+  bool resumed_ = false;    ///< The decoder may hold frames that a waiting Send has kept back.
+  bool dirty_ = false;      ///< There may be something to frame or send.
+  bool congested_ = false;  ///< The socket is full.
+  bool sent_this_turn_ = false;
+  bool holds_completed_ = false;  ///< The unsent list has Sends that have completed already.
+  bool hung_up_ = false;
+  bool send_failed_ = false;
+  std::optional<Segment> waiting_send_;
+  std::optional<Terminate> terminate_;
+
+  Sending sending_ = Sending::nothing;
+  bool answer_first_ = true;
+  bool sent_unconfirmed_ = false;
+  std::uint64_t issued_ = 0;  ///< The request in hand, and how many of its bytes are framed.
+  std::uint32_t issued_bytes_ = 0;
+  std::uint64_t released_ = 0;  ///< Requests below this have left for the kernel.
+  std::uint64_t proved_ = 0;
+  std::uint64_t unproved_weight_ = 0;  ///< Of the Writes since the last question.
+  std::uint32_t open_requests_ = 0;    ///< Questions that are not probes.
+  RingQueue<Question> questions_;
+  RingQueue<Answer> answers_;
+  std::uint32_t answer_sent_ = 0;
+  std::array<std::uint32_t, queue_count> sent_{};  ///< Messages, for each untagged queue.
+
+  std::array<std::uint32_t, queue_count> received_{};
+  std::uint32_t send_bytes_ = 0;
+  std::uint32_t response_bytes_ = 0;
+};
+
+}  // namespace yonder::soft::iwarp

@@ -1,0 +1,158 @@
+#include "soft/reactor.hpp"
+
+namespace yonder::soft {
+namespace {
+
+/// While some source is polled, the others are looked at this often, so that one system call serves many
+/// operations.
+constexpr std::uint64_t check_interval = 40'000;
+/// A source that was idle for this long is parked, so that idle connections cost nothing.
+constexpr std::uint64_t sweep_interval = 1'000'000;
+
+}  // namespace
+
+void Source::watch(const Descriptor& descriptor, std::uint32_t events) {
+  reactor_.epoll_.add(descriptor.get(), events, this);
+  watched_ = descriptor.get();
+  events_ = events;
+}
+
+void Source::rewatch(std::uint32_t events) noexcept {
+  if (watched_ >= 0 && std::exchange(events_, events) != events) reactor_.epoll_.modify(watched_, events, this);
+}
+
+void Source::unwatch() noexcept {
+  unlink();
+  if (watched_ < 0) return;
+  reactor_.epoll_.remove(std::exchange(watched_, -1));
+  if (reactor_.last_talker_ == this) reactor_.last_talker_ = reactor_.sole_talker_ = nullptr;
+  for (epoll_event& event : std::span(reactor_.ready_).first(reactor_.ready_count_)) {
+    if (event.data.ptr == this) event.data.ptr = nullptr;
+  }
+}
+
+void Source::join_active() noexcept {
+  reactor_.active_.push_back(*this);
+  // Whoever sleeps on the descriptors does not know that this source now needs polling.
+  if (std::exchange(reactor_.standby_asleep_, false)) reactor_.standby_.wake();
+  if (reactor_.armed_ > 0) reactor_.wake_application();
+}
+
+Reactor::Reactor(const rdma::EngineOptions& options)
+    : gate_(std::make_shared<Gate>(options.threading == rdma::Threading::shared ||
+                                   options.standby == Standby::always)),
+      has_standby_(options.standby != Standby::off),
+      coalesces_(options.coalesce && has_standby_),
+      descriptors_{epoll_.get(), signal_.get()},
+      standby_(*this, options.standby) {
+  epoll_.add(alarm_.get(), EPOLLIN, &alarm_);
+  // Registering takes tens of milliseconds once the process has a second thread.
+  has_barrier(Reach::host);
+  standby_.start();
+}
+
+bool Reactor::turn() noexcept {
+  bool worked = false;
+  active_.for_each([&](Source& source) {
+    if (source.poll()) worked = source.busy_ = true;
+  });
+  now_ = rough_nanoseconds();
+  const bool several_talk = now_ - last_change_of_talker_ < sweep_interval;
+  if (active_.empty() || several_talk || now_ - last_check_ >= check_interval) [[unlikely]] {
+    worked = check_descriptors() || worked;
+  }
+  return worked;
+}
+
+bool Reactor::check_descriptors() noexcept {
+  last_check_ = now_;
+  const int count = epoll_wait(epoll_.get(), ready_.data(), static_cast<int>(ready_.size()), 0);
+  ready_count_ = static_cast<std::size_t>(std::max(count, 0));
+  for (const epoll_event& event : std::span(ready_).first(ready_count_)) {
+    if (event.data.ptr == &alarm_) {
+      timers_.fire(Clock::now());
+      alarm_.set(alarm_time_ = timers_.earliest());
+    } else if (event.data.ptr != nullptr) {
+      static_cast<Source*>(event.data.ptr)->on_ready(event.events);
+    }
+  }
+  ready_count_ = 0;
+  if (now_ - last_sweep_ >= sweep_interval) park_idle();
+  return count > 0;
+}
+
+void Reactor::park_idle() noexcept {
+  last_sweep_ = now_;
+  active_.for_each([](Source& source) {
+    if (!std::exchange(source.busy_, false) && source.park()) source.unlink();
+  });
+}
+
+bool Reactor::park_all() noexcept {
+  active_.for_each([](Source& source) {
+    if (source.park()) source.unlink();
+  });
+  return active_.empty();
+}
+
+bool Reactor::note_input(const Source& source) noexcept {
+  if (last_talker_ != &source && last_talker_ != nullptr) last_change_of_talker_ = now_;
+  last_talker_ = &source;
+  sole_talker_ = now_ - last_change_of_talker_ < sweep_interval ? nullptr : &source;
+  return sole_talker_ != nullptr;
+}
+
+void Reactor::set_timer(Timer& timer, Clock::duration delay) noexcept {
+  const Clock::time_point when = Clock::now() + delay;
+  timers_.set(timer, when);
+  if (!alarm_time_ || when < *alarm_time_) alarm_.set(alarm_time_ = when);
+}
+
+void Reactor::set_standby_asleep(bool asleep) noexcept {
+  standby_asleep_ = asleep;
+  last_check_ = 0;
+}
+
+void Reactor::report(Notice& notice, device::Event event) noexcept {
+  notice.event = std::move(event);
+  notices_.push_back(notice);
+  tell_application();
+}
+
+void Reactor::wake_application() noexcept {
+  if (!std::exchange(signalled_, true)) signal_.raise();
+}
+
+void Reactor::discard(const Source& source) noexcept {
+  kept_.remove_if([&](const auto& kept) { return kept.get() == &source; });
+}
+
+std::optional<device::Event> Reactor::poll() {
+  const Gate::Section inside(*gate_);
+  if (notices_.empty()) progress();
+  if (notices_.empty()) return {};
+  return std::move(notices_.pop_front().event);
+}
+
+void Reactor::flush() noexcept {
+  const Gate::Section inside(*gate_);
+  active_.for_each([](Source& source) { source.flush(); });
+}
+
+bool Reactor::arm(bool sleeping) noexcept {
+  const Gate::Section inside(*gate_);
+  if (std::exchange(news_, false) || !park_all() || news_) return false;
+  ++armed_;
+  if (sleeping) standby_.application_sleeps();
+  return true;
+}
+
+void Reactor::disarm() noexcept {
+  const Gate::Section inside(*gate_);
+  // With several threads asleep, the signal stays up until the last has woken.
+  if (--armed_ == 0 && std::exchange(signalled_, false)) signal_.clear();
+  last_check_ = 0;
+  standby_.application_wakes();
+}
+
+}  // namespace yonder::soft

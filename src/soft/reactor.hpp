@@ -1,0 +1,148 @@
+#pragma once
+
+#include <sys/epoll.h>
+
+#include <array>
+#include <atomic>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "base/descriptor.hpp"
+#include "base/list.hpp"
+#include "base/timers.hpp"
+#include "device/interface.hpp"
+#include "soft/gate.hpp"
+#include "soft/standby.hpp"
+
+namespace yonder::soft {
+
+class Reactor;
+
+/// Something that the reactor drives: by its descriptor, and while it is active by polling it on every turn. It is
+/// made, used and destroyed inside the gate.
+class Source : public device::Object, public Hook<Source> {
+ public:
+  explicit Source(Reactor& reactor) noexcept : reactor_(reactor) {}
+  ~Source() override { unwatch(); }
+
+  virtual void on_ready(std::uint32_t events) noexcept = 0;
+  /// Does a bounded amount of work, and returns whether there was any.
+  virtual bool poll() noexcept { return false; }
+  /// Sends what was held back.
+  virtual void flush() noexcept {}
+  /// Arranges for the descriptor to announce further work, so that polling can stop. Fails if there is some now.
+  virtual bool park() noexcept { return true; }
+
+ protected:
+  void watch(const Descriptor& descriptor, std::uint32_t events);
+  void rewatch(std::uint32_t events) noexcept;
+  /// Also ends polling. Call it before the descriptor is closed or moved.
+  void unwatch() noexcept;
+  void activate() noexcept {
+    busy_ = true;
+    if (!linked()) [[unlikely]]
+      join_active();
+  }
+
+  Reactor& reactor_;
+
+ private:
+  friend Reactor;
+  void join_active() noexcept;
+
+  int watched_ = -1;
+  std::uint32_t events_ = 0;
+  bool busy_ = false;
+};
+
+/// An event, kept by its sender so that reporting never allocates. Its owner unlinks it inside the gate.
+struct Notice : Hook<Notice> {
+  device::Event event;
+};
+
+/// The soft device's event loop, turned by whichever thread is inside its gate.
+class Reactor {
+ public:
+  explicit Reactor(const rdma::EngineOptions& options);
+
+  /// These enter the gate by themselves.
+  std::optional<device::Event> poll();
+  void flush() noexcept;
+  bool arm(bool sleeping) noexcept;
+  void disarm() noexcept;
+  [[nodiscard]] std::span<const int> descriptors() const noexcept { return descriptors_; }
+
+  [[nodiscard]] std::uint64_t activity() const noexcept { return activity_.load(std::memory_order_relaxed); }
+  [[nodiscard]] Gate& gate() const noexcept { return *gate_; }
+  [[nodiscard]] const std::shared_ptr<Gate>& shared_gate() const noexcept { return gate_; }
+
+  /// One turn by the application. This and the rest are called inside the gate.
+  void progress() noexcept {
+    standby_.beat();
+    if (turn()) activity_.store(activity() + 1, std::memory_order_relaxed);
+  }
+  bool turn() noexcept;
+  bool park_all() noexcept;
+  /// The standby thread is about to sleep, or has woken.
+  void set_standby_asleep(bool asleep) noexcept;
+
+  void report(Notice& notice, device::Event event) noexcept;
+  /// There is a completion or an event for the application.
+  void tell_application() noexcept {
+    news_ = true;
+    if (armed_ > 0) [[unlikely]]
+      wake_application();
+  }
+
+  void set_timer(Timer& timer, Clock::duration delay) noexcept;
+
+  /// Records input from a socket, and returns whether it has the traffic to itself. Reading that one directly on
+  /// every turn is faster than asking epoll first.
+  bool note_input(const Source& source) noexcept;
+  [[nodiscard]] bool is_sole_talker(const Source& source) const noexcept { return sole_talker_ == &source; }
+
+  /// Owns a source until it calls `discard`.
+  void keep(std::unique_ptr<Source> source) { kept_.push_back(std::move(source)); }
+  void discard(const Source& source) noexcept;
+
+  /// Whether a standby thread finishes what the application leaves behind, and whether posts may count on that.
+  [[nodiscard]] bool has_standby() const noexcept { return has_standby_; }
+  [[nodiscard]] bool coalesces() const noexcept { return coalesces_; }
+
+ private:
+  friend Source;
+  bool check_descriptors() noexcept;
+  void park_idle() noexcept;
+  void wake_application() noexcept;
+
+  const std::shared_ptr<Gate> gate_;
+  const bool has_standby_;
+  const bool coalesces_;
+  List<Source, Source> active_;
+  std::uint64_t now_ = 0;  ///< This and the next three are rough nanoseconds.
+  std::uint64_t last_check_ = 0;
+  std::uint64_t last_sweep_ = 0;
+  std::uint64_t last_change_of_talker_ = 0;
+  const Source* last_talker_ = nullptr;
+  const Source* sole_talker_ = nullptr;
+  std::atomic<std::uint64_t> activity_ = 0;  ///< Relaxed: it is only a hint, read outside the gate.
+  bool news_ = false;
+  bool signalled_ = false;
+  bool standby_asleep_ = false;
+  int armed_ = 0;
+
+  Epoll epoll_;
+  Alarm alarm_;
+  Signal signal_;
+  std::array<int, 2> descriptors_;
+  std::array<epoll_event, 64> ready_{};
+  std::size_t ready_count_ = 0;
+  Timers timers_;
+  std::optional<Clock::time_point> alarm_time_;
+  List<Notice, Notice> notices_;
+  std::list<std::unique_ptr<Source>> kept_;
+  StandbyThread standby_;  ///< Last, so that it ends first.
+};
+
+}  // namespace yonder::soft

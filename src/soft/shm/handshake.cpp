@@ -1,0 +1,255 @@
+#include "soft/shm/handshake.hpp"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "base/errors.hpp"
+#include "base/socket_address.hpp"
+#include "soft/shm/hello.hpp"
+#include "soft/shm/wire.hpp"
+#include "soft/socket.hpp"
+
+namespace yonder::soft::shm {
+namespace {
+
+struct MeetingPoint {
+  explicit MeetingPoint(const SocketAddress& address) {
+    const std::string text = "yonder/" + address.to_string();
+    text.copy(&name.sun_path[1], text.size());
+    length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + text.size());
+  }
+  [[nodiscard]] const sockaddr* get() const noexcept { return reinterpret_cast<const sockaddr*>(&name); }
+
+  sockaddr_un name{AF_UNIX, {}};
+  socklen_t length;
+};
+
+/// The source address that the kernel picks for a destination equals it only if it is one of this host's.
+bool is_local(SocketAddress address) {
+  if (address.is_wildcard() || (!address.ipv6 && address.ip[0] == 127)) return true;
+  const Descriptor probe = open_socket(address.ipv6 ? AF_INET6 : AF_INET, SOCK_DGRAM);
+  NativeAddress native(address);
+  return connect(probe.get(), native.get(), native.length) == 0 && local_address_of(probe).ip == address.ip;
+}
+
+/// In a user namespace, every uid that is not mapped shows as the overflow uid.
+bool stands_for_others(uid_t uid) {
+  if (uid != 65534) return false;
+  std::uint64_t inside = 0;
+  std::uint64_t outside = 0;
+  std::uint64_t count = 0;
+  std::ifstream("/proc/self/uid_map") >> inside >> outside >> count;
+  return count != 0xffff'ffff;
+}
+
+void require_own_user(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+    throw system_error("cannot identify the peer");
+  if (peer.uid != geteuid() || stands_for_others(peer.uid)) {
+    throw make_error(Errc::unsupported, "the two processes run as different users (uid {} and {})", geteuid(),
+                     peer.uid);
+  }
+}
+
+void say_no(const Descriptor& socket, Hello::Type type, Bytes data) noexcept {
+  try {
+    data = data.first(std::min(data.size(), rdma::max_reject_data));
+    send_hello(socket, {.type = type, .data = {data.begin(), data.end()}});
+  } catch (const std::exception&) {
+    shutdown(socket.get(), SHUT_RDWR);
+  }
+}
+
+Hello introduce(Hello::Type type, QueuePair& pair, Bytes private_data) {
+  return {type, has_barrier(Reach::host), pair.number(), pair.peer, {private_data.begin(), private_data.end()}};
+}
+
+/// The peer can use our keys as soon as it has them, so it becomes a visitor before they are sent.
+class Admission {
+ public:
+  Admission(QueuePair& pair, Descriptor socket, const Descriptor& lanes, bool connecting)
+      : pair_(pair), session_(std::make_shared<Session>(std::move(socket), lanes, connecting)) {
+    session_->light = has_barrier(Reach::host);
+    pair.domain().add_visitor(session_);
+  }
+  Admission(const Admission&) = delete;
+  Admission& operator=(const Admission&) = delete;
+  ~Admission() {
+    if (!session_) return;
+    session_->end(1);
+    pair_.domain().drop_visitor(*session_);
+  }
+
+  [[nodiscard]] const Descriptor& socket() const noexcept { return session_->socket; }
+
+  std::unique_ptr<soft::Wire> make_wire(const Hello& theirs, std::vector<Descriptor>& files) {
+    return std::make_unique<Wire>(pair_, session_, PeerMemory(files[0], std::move(files[1])), theirs.queue_pair,
+                                  session_->light && theirs.has_barrier);
+  }
+  /// The wire ends the session from now on.
+  void complete() noexcept { session_.reset(); }
+
+ private:
+  QueuePair& pair_;
+  std::shared_ptr<Session> session_;
+};
+
+class Request final : public soft::Request {
+ public:
+  Request(Descriptor socket, Hello hello, std::vector<Descriptor> files)
+      : socket_(std::move(socket)), hello_(std::move(hello)), files_(std::move(files)) {
+    transport = Transport::shm;
+    peer = local = hello_.destination;
+    peer.port = 0;
+    private_data = std::move(hello_.data);
+  }
+  ~Request() override { reject({}); }
+
+  void reject(Bytes data) noexcept override {
+    if (socket_) say_no(std::exchange(socket_, {}), Hello::Type::reject, data);
+    files_.clear();
+  }
+
+  std::unique_ptr<soft::Wire> accept(QueuePair& pair, const rdma::ConnectOptions& options) override {
+    std::vector<Descriptor> files = std::move(files_);
+    Admission admission(pair, std::move(socket_), files[2], false);
+    auto wire = admission.make_wire(hello_, files);
+    const std::array ours{pair.domain().key_file().get(), pair.domain().arena_file().get()};
+    send_hello(admission.socket(), introduce(Hello::Type::accept, pair, options.private_data), ours);
+    admission.complete();
+    return wire;
+  }
+
+ private:
+  Descriptor socket_;
+  Hello hello_;
+  std::vector<Descriptor> files_;
+};
+
+class Dialer final : public soft::Dialer {
+ public:
+  Dialer(QueuePair& pair, Bytes private_data)
+      : soft::Dialer(pair.reactor()), pair_(pair), hello_(introduce(Hello::Type::request, pair, private_data)) {
+    SocketAddress local = pair.peer;
+    local.port = 0;
+    pair.set_local_address(local);
+    knock();
+  }
+  ~Dialer() override { close(); }
+
+  void close() noexcept override {
+    unwatch();
+    retry_timer_.cancel();
+    admission_.reset();
+  }
+
+  [[nodiscard]] std::string_view awaited() const noexcept override {
+    return "the listener did not answer; its program may be stopped or busy";
+  }
+
+  void on_ready(std::uint32_t /*events*/) noexcept override {
+    try {
+      if (admission_) return take_answer(*admission_);
+      knock();
+    } catch (...) {
+      pair_.stop(current_error());
+    }
+  }
+
+ private:
+  void retry() noexcept { on_ready(0); }
+
+  /// Tries the listener on this very address, then those on every address.
+  void knock() {
+    if (!is_local(pair_.peer)) throw Error(Errc::unreachable, "the address is not one of this host's");
+    Descriptor socket = open_socket(AF_UNIX, SOCK_SEQPACKET);
+    const SocketAddress wildcard{.port = pair_.peer.port, .ipv6 = pair_.peer.ipv6};
+    for (const SocketAddress& address :
+         {pair_.peer, wildcard, SocketAddress{.port = wildcard.port, .ipv6 = true}}) {
+      const MeetingPoint point(address);
+      if (connect(socket.get(), point.get(), point.length) == 0) return ask(std::move(socket));
+      if (errno == EAGAIN) return reactor_.set_timer(retry_timer_, std::chrono::milliseconds(5));
+      if (errno != ECONNREFUSED) throw system_error("cannot reach the listener");
+    }
+    throw Error(Errc::refused, "connection refused: nothing on this host listens for shm on that port",
+                Scope::operation, ECONNREFUSED);
+  }
+
+  void ask(Descriptor socket) {
+    require_own_user(socket);
+    const Descriptor lanes = create_shared_file("yonder-lanes", sizeof(Lanes));
+    const Admission& admission = admission_.emplace(pair_, std::move(socket), lanes, true);
+    const std::array files{pair_.domain().key_file().get(), pair_.domain().arena_file().get(), lanes.get()};
+    send_hello(admission.socket(), hello_, files);
+    watch(admission.socket(), EPOLLIN);
+  }
+
+  void take_answer(Admission& admission) {
+    std::vector<Descriptor> files;
+    std::optional<Hello> answer = receive_hello(admission.socket(), files);
+    if (!answer) return;
+    if (answer->type == Hello::Type::reject) return pair_.on_rejected(std::move(answer->data));
+    if (answer->type != Hello::Type::accept || files.size() != 2) {
+      throw make_error(Errc::unsupported, "the listener cannot use shm: {}", printable(as_text(answer->data)));
+    }
+    unwatch();
+    auto wire = admission.make_wire(*answer, files);
+    admission.complete();
+    close();
+    pair_.establish(std::move(wire), std::move(answer->data));
+  }
+
+  QueuePair& pair_;
+  Hello hello_;
+  std::optional<Admission> admission_;
+  Timer retry_timer_ = Timer::calling<&Dialer::retry>(this);
+};
+
+Door listen(const SocketAddress& address) {
+  Door door{open_socket(AF_UNIX, SOCK_SEQPACKET), {}, address};
+  if (address.port == 0) {
+    door.reservation = bind_port(address);
+    door.address.port = local_address_of(door.reservation).port;
+  } else if (!is_local(address)) {
+    throw system_error("cannot bind the port", EADDRNOTAVAIL);
+  }
+  const MeetingPoint point(door.address);
+  if (bind(door.socket.get(), point.get(), point.length) != 0) throw system_error("cannot bind the port");
+  start_listening(door.socket);
+  return door;
+}
+
+std::shared_ptr<soft::Request> greet(Descriptor& socket, std::vector<std::byte>& /*so_far*/) {
+  try {
+    require_own_user(socket);
+    std::vector<Descriptor> files;
+    std::optional<Hello> hello = receive_hello(socket, files);
+    if (!hello) return nullptr;
+    if (hello->type != Hello::Type::request || files.size() != 3 || hello->data.size() > rdma::max_private_data) {
+      throw Error(Errc::protocol, "the request is malformed");
+    }
+    return std::make_shared<Request>(std::move(socket), std::move(*hello), std::move(files));
+  } catch (const Error& error) {
+    say_no(socket, Hello::Type::decline, as_bytes(error.what()));
+    throw;
+  }
+}
+
+std::unique_ptr<soft::Dialer> dial(QueuePair& pair, const rdma::RouteOptions& route,
+                                   const rdma::ConnectOptions& options) {
+  if (route.source || route.reserved_port) {
+    throw Error(Errc::unsupported, "shm has no source address or port, and one was asked for");
+  }
+  return std::make_unique<Dialer>(pair, options.private_data);
+}
+
+}  // namespace
+
+const Protocol protocol{listen, greet, dial};
+
+}  // namespace yonder::soft::shm

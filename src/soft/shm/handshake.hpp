@@ -1,0 +1,11 @@
+#pragma once
+
+#include "soft/wire.hpp"
+
+namespace yonder::soft::shm {
+
+/// Peers meet on an abstract Unix socket named after the address, which leaves nothing behind and is private to a
+/// network namespace.
+extern const Protocol protocol;
+
+}  // namespace yonder::soft::shm

@@ -1,0 +1,142 @@
+// One direction of a shm connection: a ring of cells, and a ring for payloads that do not fit in one. Each side
+// keeps its own counters privately and only compares the other's, so no value in shared memory can lead it out of
+// bounds.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "base/bytes.hpp"
+
+namespace yonder::soft::shm {
+
+enum class Kind : std::uint8_t { send, write, read, fetch_add, compare_swap, response, acknowledgement };
+
+/// Where a record's payload is.
+enum class Place : std::uint8_t { cell, ring, arena };
+
+struct Record {
+  Kind kind;
+  Place place : 2;
+  bool last : 1;
+  std::uint16_t number;  ///< The low bits of the request's number.
+  std::uint32_t length;  ///< Of this record's payload, or of what a Read asks for.
+  std::uint32_t key;
+};
+
+/// The start of a cell's body, in records other than Sends and responses, and in those whose payload is in the
+/// arena.
+struct Operands {
+  std::uint64_t address;
+  std::uint64_t first;   ///< An atomic's operand, or the payload's address.
+  std::uint64_t second;  ///< What an atomic compares with, or the payload's key.
+};
+
+/// One cache line, so a small message and its flag arrive together.
+struct alignas(64) Cell {
+  /// The cell's number plus one. The release store publishes the rest, and the payload.
+  std::atomic<std::uint32_t> sequence;
+  Record record;
+  std::array<std::byte, 48> body;
+};
+static_assert(sizeof(Cell) == 64);
+
+/// What a sleeping side wants to be woken for.
+inline constexpr std::uint32_t wants_records = 1;
+inline constexpr std::uint32_t wants_room = 2;
+
+struct Lane {
+  static constexpr std::uint32_t cell_count = 512;
+  static constexpr std::uint32_t ring_size = 256 << 10;
+  static constexpr std::uint32_t largest_payload = 32 << 10;
+
+  // Words that change at different times are two lines apart, since processors fetch lines in pairs.
+
+  /// The reader's counts of cells and ring bytes. The release store hands that room back.
+  alignas(128) std::atomic<std::uint64_t> consumed;
+  /// Set by the lane's writer before it sleeps. Both sides use read-modify-write on it between changing the lanes
+  /// and looking at them, so either the sleeper sees the change or the other side sees the sleeper.
+  alignas(128) std::atomic<std::uint32_t> sleeps;
+  /// The key with which the writer is changing the reader's memory, or 0. See Visitor.
+  alignas(128) std::atomic<std::uint32_t> held_key;
+  /// Not 0 once the writer has ended the connection. Stored with seq_cst, against the reader's `held_key`.
+  alignas(128) std::atomic<std::uint32_t> ended;
+  alignas(128) std::array<Cell, cell_count> cells;
+  alignas(4096) std::array<std::byte, ring_size> ring;
+
+  /// The count at which a payload starts. It never wraps around the end of the ring.
+  static constexpr std::uint32_t start_of_payload(std::uint32_t count, std::uint32_t length) noexcept {
+    return count % ring_size + length <= ring_size ? count : static_cast<std::uint32_t>(round_up(count, ring_size));
+  }
+};
+
+class LaneWriter {
+ public:
+  explicit LaneWriter(Lane& lane) noexcept : lane_(lane) {}
+
+  /// Whether there is room for a cell, with this many bytes in the ring.
+  bool has_room(std::uint32_t payload = 0) noexcept {
+    if (fits(payload)) [[likely]]
+      return true;
+    consumed_ = lane_.consumed.load(std::memory_order_acquire);
+    return fits(payload);
+  }
+
+  std::byte* take_ring(std::uint32_t payload) noexcept {
+    const std::uint32_t start = Lane::start_of_payload(bytes_, payload);
+    bytes_ = start + static_cast<std::uint32_t>(round_up(payload, 64));
+    return &lane_.ring[start % Lane::ring_size];
+  }
+
+  [[nodiscard]] std::byte* body() const noexcept { return lane_.cells[cells_ % Lane::cell_count].body.data(); }
+
+  void publish(const Record& record) noexcept {
+    Cell& cell = lane_.cells[cells_ % Lane::cell_count];
+    cell.record = record;
+    cell.sequence.store(++cells_, std::memory_order_release);
+  }
+
+ private:
+  [[nodiscard]] bool fits(std::uint32_t payload) const noexcept {
+    const std::uint32_t end = Lane::start_of_payload(bytes_, payload) + payload;
+    return cells_ - static_cast<std::uint32_t>(consumed_) < Lane::cell_count &&
+           end - static_cast<std::uint32_t>(consumed_ >> 32) <= Lane::ring_size;
+  }
+
+  Lane& lane_;
+  std::uint32_t cells_ = 0;
+  std::uint32_t bytes_ = 0;
+  std::uint64_t consumed_ = 0;
+};
+
+class LaneReader {
+ public:
+  explicit LaneReader(Lane& lane) noexcept : lane_(lane) {}
+
+  /// The next cell, if it has come. The writer can still change it, so copy each field before checking it.
+  [[nodiscard]] const Cell* peek() const noexcept {
+    const Cell& cell = lane_.cells[cells_ % Lane::cell_count];
+    return cell.sequence.load(std::memory_order_acquire) == cells_ + 1 ? &cell : nullptr;
+  }
+
+  /// `payload` is at most `Lane::largest_payload`.
+  [[nodiscard]] const std::byte* ring_at(std::uint32_t payload) const noexcept {
+    return &lane_.ring[Lane::start_of_payload(bytes_, payload) % Lane::ring_size];
+  }
+
+  void consume(std::uint32_t payload = 0) noexcept {
+    ++cells_;
+    bytes_ = Lane::start_of_payload(bytes_, payload) + static_cast<std::uint32_t>(round_up(payload, 64));
+    lane_.consumed.store(std::uint64_t{bytes_} << 32 | cells_, std::memory_order_release);
+  }
+
+ private:
+  Lane& lane_;
+  std::uint32_t cells_ = 0;
+  std::uint32_t bytes_ = 0;
+};
+
+}  // namespace yonder::soft::shm

@@ -1,0 +1,51 @@
+#include "soft/shm/session.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+
+namespace yonder::soft::shm {
+namespace {
+
+Mapping map_lanes(const Descriptor& file) {
+  check_shared_file(file, 0, sizeof(Lanes));
+  return {file, 0, sizeof(Lanes)};
+}
+
+}  // namespace
+
+Session::Session(Descriptor peer_socket, const Descriptor& lanes, bool connecting)
+    : socket(std::move(peer_socket)),
+      mapping_(map_lanes(lanes)),
+      out(mapping_.as<Lanes>()[connecting ? 0 : 1]),
+      in(mapping_.as<Lanes>()[connecting ? 1 : 0]) {}
+
+bool Session::hung_up() const noexcept {
+  pollfd watched{socket.get(), POLLRDHUP, 0};
+  return poll(&watched, 1, 0) > 0;
+}
+
+bool Session::holds(std::uint32_t key) const noexcept { return in.held_key.load() == key && !hung_up(); }
+
+bool Session::gone() const noexcept { return ended_.load() && (in.held_key.load() == 0 || hung_up()); }
+
+void Session::wake_peer() const noexcept {
+  // If the socket is full, a wake-up is waiting already.
+  send(socket.get(), "!", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+bool Session::drain() const noexcept {
+  char ignored = 0;
+  const ssize_t got = recv(socket.get(), &ignored, 1, MSG_DONTWAIT);
+  return got > 0 || (got < 0 && errno != ECONNRESET);
+}
+
+void Session::end(std::uint32_t ended) noexcept {
+  out.ended.store(ended);
+  if (light) heavy_barrier(Reach::host);
+  ended_.store(true);
+  shutdown(socket.get(), SHUT_WR);
+}
+
+}  // namespace yonder::soft::shm

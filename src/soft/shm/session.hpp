@@ -1,0 +1,40 @@
+#pragma once
+
+#include "soft/protection_domain.hpp"
+#include "soft/shm/lane.hpp"
+
+namespace yonder::soft::shm {
+
+/// The connecting side writes the first lane.
+using Lanes = std::array<Lane, 2>;
+
+/// The socket and the lanes of one connection. It outlives the wire while the peer is inside a copy. The socket
+/// carries only wake-ups, and its end shows the peer's death.
+class Session final : public Visitor {
+ public:
+  Session(Descriptor peer_socket, const Descriptor& lanes, bool connecting);
+
+  [[nodiscard]] bool holds(std::uint32_t key) const noexcept override;
+  [[nodiscard]] bool gone() const noexcept override;
+
+  void wake_peer() const noexcept;
+  /// Discards wake-ups, and returns whether the peer is still there.
+  [[nodiscard]] bool drain() const noexcept;
+  /// Publishes `ended`. Afterwards the peer starts no access to our memory.
+  void end(std::uint32_t ended) noexcept;
+
+  const Descriptor socket;
+
+ private:
+  [[nodiscard]] bool hung_up() const noexcept;
+
+  Mapping mapping_;
+  /// Set after the barrier that makes a `held_key` of 0 final.
+  std::atomic<bool> ended_ = false;
+
+ public:
+  Lane& out;
+  Lane& in;
+};
+
+}  // namespace yonder::soft::shm

@@ -1,0 +1,168 @@
+// The shm wire's handling of the peer's records, none of which is trusted.
+#include "soft/shm/wire.hpp"
+
+namespace yonder::soft::shm {
+namespace {
+
+/// The compiler may not read shared memory a second time in place of the copy.
+template <class T>
+T snapshot(const void* shared) noexcept {
+  T copy;
+  std::memcpy(&copy, shared, sizeof(copy));
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  return copy;
+}
+
+}  // namespace
+
+inline Fault Wire::find_payload(const Cell& cell, const Record& record, const Operands& operands,
+                                Bytes& payload) noexcept {
+  if (record.place == Place::cell) [[likely]] {
+    const std::uint32_t offset = record.kind == Kind::write ? sizeof(Operands) : 0;
+    if (record.length > room_in_cell - offset) return Fault::bad_request;
+    payload = {cell.body.data() + offset, record.length};
+  } else if (record.place == Place::ring) {
+    if (record.length > Lane::largest_payload) return Fault::bad_request;
+    payload = {reader_.ring_at(record.length), record.length};
+  } else {
+    if (record.kind > Kind::write || record.length > piece_size ||
+        !peer_.look_up(static_cast<std::uint32_t>(operands.second)) ||
+        peer_.view().check(0, operands.first, record.length, Access::none) != Fault::none) {
+      return Fault::bad_request;
+    }
+    if (!peer_.reachable()) return Fault::local;
+    payload = {peer_.at(operands.first), record.length};
+  }
+  return Fault::none;
+}
+
+/// Once the peer has ended, its buffers are its own again, so what was copied from them does not count.
+inline bool Wire::withdrawn(const Record& record) const noexcept {
+  if (record.place <= Place::ring) [[likely]]
+    return false;
+  order_loads();
+  return peer_ended();
+}
+
+inline Fault Wire::take_send(const Record& record, Bytes payload) noexcept {
+  const Receive* receive = pair_.await_receive();
+  blocked_ = receive == nullptr;
+  if (blocked_) [[unlikely]]
+    return Fault::none;
+  if (record.length > receive->local.length - received_bytes_) [[unlikely]] {
+    pair_.complete_receive(0, Errc::message_too_large);
+    return Fault::too_long;
+  }
+  if (!pair_.memory().scatter(receive->local, received_bytes_, payload)) [[unlikely]] {
+    pair_.complete_receive(0, Errc::local_access);
+    pair_.stop_for_local_memory({});
+    return Fault::none;
+  }
+  if (withdrawn(record)) return Fault::none;
+  received_bytes_ += record.length;
+  received_from_arena_ = received_from_arena_ || record.place > Place::ring;
+  if (!record.last) return Fault::none;
+  pair_.complete_receive(std::exchange(received_bytes_, 0));
+  return std::exchange(received_from_arena_, false) ? owe({Kind::write, record.number, 0, 0, 0}) : Fault::none;
+}
+
+bool Wire::receive() noexcept {
+  bool worked = false;
+  // A small record counts as 16 KiB, so the application gets at most 64 at a time.
+  for (budget_ = turn_budget; budget_ > 0; budget_ -= 16 << 10) {
+    const Cell* cell = reader_.peek();
+    if (cell == nullptr) break;
+    const auto record = snapshot<Record>(&cell->record);
+    const auto operands = snapshot<Operands>(cell->body.data());
+    if (withdrawn(record)) break;
+
+    const bool question = record.kind >= Kind::read && record.kind <= Kind::compare_swap;
+    Bytes payload;
+    Fault fault = question ? take_question(record, operands) : find_payload(*cell, record, operands, payload);
+    if (fault == Fault::none && !question) {
+      switch (record.kind) {
+        case Kind::send: fault = take_send(record, payload); break;
+        case Kind::write: fault = take_write(record, operands, payload); break;
+        case Kind::response:
+        case Kind::acknowledgement: fault = take_answer(record, payload); break;
+        default: fault = Fault::bad_opcode;
+      }
+    }
+    if (fault != Fault::none) [[unlikely]]
+      refuse(fault, record.number);
+    if (blocked_ || !pair_.ready() || withdrawn(record)) [[unlikely]]
+      break;
+    reader_.consume(record.place == Place::ring ? static_cast<std::uint32_t>(payload.size()) : 0);
+    budget_ -= static_cast<std::int64_t>(payload.size());
+    worked = true;
+  }
+  if (worked) changed(wants_room);
+  return worked;
+}
+
+Fault Wire::take_write(const Record& record, const Operands& operands, Bytes payload) noexcept {
+  std::byte* to = nullptr;
+  const Fault fault = pair_.memory().open(record.key, operands.address, payload.size(), Access::write, to);
+  if (fault != Fault::none) return fault;
+  // The last bytes tell a watcher that the Write is whole, so they are stored only if it is.
+  std::array<std::byte, 8> last{};
+  const std::size_t tail = std::min(payload.size(), last.size());
+  const std::size_t body = payload.size() - tail;
+  copy_bytes(to, payload.data(), body);
+  copy_bytes(last.data(), payload.data() + body, tail);
+  if (withdrawn(record)) return Fault::none;
+  place_bytes(to + body, last.data(), tail);
+  return record.last ? owe({Kind::write, record.number, 0, 0, 0}) : Fault::none;
+}
+
+Fault Wire::take_question(const Record& record, const Operands& operands) noexcept {
+  const bool read = record.kind == Kind::read;
+  std::byte* memory = nullptr;
+  const Fault fault = pair_.memory().open(record.key, operands.address, read ? record.length : 8,
+                                          read ? Access::read : Access::atomic, memory);
+  if (fault != Fault::none) return fault;
+  if (read) return owe({Kind::read, record.number, record.key, operands.address, record.length});
+  const std::uint64_t before =
+      apply_atomic(memory, record.kind == Kind::fetch_add, operands.first, operands.second);
+  return owe({record.kind, record.number, 0, before, 8});
+}
+
+Fault Wire::owe(const Answer& answer) noexcept {
+  // Any answer also acknowledges the requests before it.
+  if (!answers_.empty() && answers_[answers_.tail() - 1].request == Kind::write) {
+    answers_[answers_.tail() - 1] = answer;
+    return Fault::none;
+  }
+  if (answers_.full()) return Fault::bad_sequence;
+  answers_.push() = answer;
+  return Fault::none;
+}
+
+bool Wire::advance_answer() noexcept {
+  Answer& answer = answers_.front();
+  Record record{answer.request == Kind::write ? Kind::acknowledgement : Kind::response,
+                Place::cell,
+                false,
+                answer.number,
+                std::min(answer.remaining, Lane::largest_payload),
+                0};
+  auto* from = reinterpret_cast<std::byte*>(&answer.address_or_value);
+  if (answer.request == Kind::read) {
+    const Fault fault = pair_.memory().open(answer.key, answer.address_or_value, record.length, Access::read, from);
+    if (fault != Fault::none) {
+      refuse(fault, answer.number);
+      return false;
+    }
+  }
+  std::byte* to = take_room(record, 0);
+  if (to == nullptr) return false;
+  fetch_bytes(to, from, record.length);
+  publish(record);
+  budget_ -= record.length;
+  answer.address_or_value += record.length;
+  answer.remaining -= record.length;
+  if (answer.remaining == 0) answers_.pop();
+  return true;
+}
+
+}  // namespace yonder::soft::shm

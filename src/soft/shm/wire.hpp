@@ -1,0 +1,152 @@
+#pragma once
+
+#include "soft/queue_pair.hpp"
+#include "soft/shm/peer_memory.hpp"
+#include "soft/shm/session.hpp"
+
+namespace yonder::soft::shm {
+
+/// The shm wire. A request for memory in the peer's arena is carried out here, once all before it are done. The
+/// rest go through the lanes. The parts are in wire.cpp (sleep and the end), direct.cpp, initiator.cpp and
+/// target.cpp.
+class Wire final : public soft::Wire {
+ public:
+  /// `light` says that both sides have heavy barriers.
+  Wire(QueuePair& pair, std::shared_ptr<Session> session, PeerMemory peer, std::uint64_t peer_number, bool light);
+  ~Wire() override;
+
+  void on_ready(std::uint32_t events) noexcept override;
+  bool poll() noexcept override;
+  void flush() noexcept override;
+  bool park() noexcept override;
+
+  void on_sends_posted() noexcept override;
+  void on_receive_posted() noexcept override;
+  bool try_now(const rdma::SendRequest& request) noexcept override;
+  void on_receive_overdue() noexcept override;
+  bool close() noexcept override;
+  [[nodiscard]] std::weak_ptr<Visitor> visitor() const noexcept override { return session_; }
+
+ private:
+  /// Long copies go in pieces of this size, and check the key for each, so that a revoke can finish.
+  static constexpr std::uint32_t piece_size = 256 << 10;
+  /// The bytes moved in one call, so that other connections get their turn.
+  static constexpr std::int64_t turn_budget = 1 << 20;
+  static constexpr std::uint32_t room_in_cell = sizeof(Cell::body);
+
+  /// What the peer is owed, in the order of its requests.
+  struct Answer {
+    Kind request;  ///< `write` stands for anything that needs only an acknowledgement.
+    std::uint16_t number;
+    std::uint32_t key;
+    std::uint64_t address_or_value;
+    std::uint32_t remaining;
+  };
+
+  /// An access to the peer's arena.
+  struct Direct {
+    rdma::Opcode opcode;
+    std::uint32_t key;
+    std::uint64_t address;
+    std::byte* local;
+    std::uint32_t length;
+    std::uint64_t operand;
+    std::uint64_t compare;
+  };
+
+  // wire.cpp
+  void wake_up() noexcept {
+    activate();
+    if (asleep_) [[unlikely]]
+      stop_sleeping();
+  }
+  void stop_sleeping() noexcept;
+  /// The lanes have changed in a way that a peer sleeping with `wish` cares about.
+  void changed(std::uint32_t wish) noexcept {
+    unannounced_ |= wish;
+    if (!lazy_ || (in_.sleeps.load(std::memory_order_relaxed) & wish) != 0) [[unlikely]]
+      flush();
+  }
+  [[nodiscard]] bool peer_ended() const noexcept { return hung_up_ || in_.ended.load() != 0; }
+  void follow_peer_end() noexcept;
+  void refuse(Fault fault, std::uint16_t number) noexcept;
+  /// The request in hand fails the checks that the peer would make.
+  void refuse_own(Fault fault) noexcept;
+
+  // direct.cpp
+  /// `reach` checks the request against the key; `carry_out` then does it, unless the key or the peer has ended.
+  Fault reach(rdma::Opcode opcode, std::uint32_t key, std::uint64_t address, std::uint32_t length) noexcept;
+  bool carry_out(const Direct& direct) noexcept;
+  bool advance_directly(const Work& work) noexcept;
+  bool send_now(const rdma::SendRequest& request) noexcept;
+
+  // initiator.cpp
+  bool transmit() noexcept;
+  bool advance_request() noexcept;
+  bool push_bytes(Work& work) noexcept;
+  bool push_question(const Work& work) noexcept;
+  void finish_request() noexcept;
+  /// Room for the record's payload, in the cell if it fits after `offset_in_cell`. Null if the lane is full.
+  std::byte* take_room(Record& record, std::uint32_t offset_in_cell) noexcept {
+    const bool small = record.length <= room_in_cell - offset_in_cell;
+    if (!has_room(small ? 0 : record.length)) [[unlikely]]
+      return nullptr;
+    record.place = small ? Place::cell : Place::ring;
+    return small ? writer_.body() + offset_in_cell : writer_.take_ring(record.length);
+  }
+  bool has_room(std::uint32_t payload = 0) noexcept {
+    if (writer_.has_room(payload)) [[likely]]
+      return true;
+    out_of_room_ = true;
+    return false;
+  }
+  void publish(const Record& record) noexcept {
+    writer_.publish(record);
+    changed(wants_records);
+  }
+  [[nodiscard]] std::optional<std::uint64_t> request_numbered(std::uint16_t number) const noexcept;
+  Fault take_answer(const Record& record, Bytes payload) noexcept;
+
+  // target.cpp
+  bool receive() noexcept;
+  Fault find_payload(const Cell& cell, const Record& record, const Operands& operands, Bytes& payload) noexcept;
+  [[nodiscard]] bool withdrawn(const Record& record) const noexcept;
+  Fault take_send(const Record& record, Bytes payload) noexcept;
+  Fault take_write(const Record& record, const Operands& operands, Bytes payload) noexcept;
+  Fault take_question(const Record& record, const Operands& operands) noexcept;
+  Fault owe(const Answer& answer) noexcept;
+  bool advance_answer() noexcept;
+
+  QueuePair& pair_;
+  Lane& out_;
+  Lane& in_;
+  LaneWriter writer_;
+  LaneReader reader_;
+  PeerMemory peer_;
+  const std::uint64_t peer_number_;
+  const bool light_;
+  /// The fence that makes a wake-up certain may wait for the next turn, since the standby thread ensures one.
+  const bool lazy_;
+  bool asleep_ = false;
+  bool hung_up_ = false;
+  bool blocked_ = false;  ///< A Send waits for a receive.
+  bool out_of_room_ = false;
+  std::uint32_t unannounced_ = 0;
+  std::uint32_t ending_ = 1;
+  std::int64_t budget_ = 0;
+
+  std::uint64_t issued_ = 0;  ///< The request in hand, and how many of its bytes are done.
+  std::uint32_t issued_bytes_ = 0;
+  bool in_lane_ = false;  ///< Part of that request has gone through the lane, so the rest must.
+  std::uint64_t proved_ = 0;
+  RingQueue<std::uint64_t> questions_{max_reads_in_flight};
+  std::uint32_t answered_bytes_ = 0;
+
+  std::uint32_t received_bytes_ = 0;
+  bool received_from_arena_ = false;
+  RingQueue<Answer> answers_{max_reads_in_flight + 1};
+
+  std::shared_ptr<Session> session_;
+};
+
+}  // namespace yonder::soft::shm

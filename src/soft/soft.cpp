@@ -1,0 +1,102 @@
+#include "soft/soft.hpp"
+
+#include <limits>
+
+#include "soft/iwarp/handshake.hpp"
+#include "soft/listener.hpp"
+#include "soft/queue_pair.hpp"
+#include "soft/shm/handshake.hpp"
+
+namespace yonder::soft {
+namespace {
+
+const Protocol& protocol_of(Transport transport) noexcept {
+  return transport == Transport::shm ? shm::protocol : iwarp::protocol;
+}
+
+class Device final : public device::Device {
+ public:
+  Device() {
+    attributes.name = "soft";
+    attributes.soft = true;
+    attributes.capabilities = {.atomics = true, .host_atomics = true, .private_grants = true};
+    attributes.limits = {.queue_depth = 1 << 15,  // The shm wire numbers requests in 16 bits.
+                         .completion_depth = 1 << 26,
+                         .list_length = 32,
+                         .reads_in_flight = max_reads_in_flight,
+                         .queue_pairs = 1 << 24,
+                         .regions = KeyTable::max_keys,
+                         .region_size = std::numeric_limits<std::int64_t>::max(),
+                         .request_size = max_request_size};
+  }
+
+  std::shared_ptr<device::ProtectionDomain> create_protection_domain(GrantMethod /*grants*/) override {
+    auto domain = std::make_shared<ProtectionDomain>();
+    domain->device = the_device();
+    domain->capabilities = attributes.capabilities;
+    return domain;
+  }
+
+  [[nodiscard]] std::vector<rdma::PortAttributes> ports() const override { return {}; }
+};
+
+class Engine final : public device::Engine {
+ public:
+  explicit Engine(const rdma::EngineOptions& options) : reactor_(std::make_shared<Reactor>(options)) {}
+
+  std::shared_ptr<device::Channel> create_channel(const std::shared_ptr<device::Device>& /*device*/) override {
+    return std::make_shared<Channel>(reactor_);
+  }
+
+  std::shared_ptr<device::CompletionQueue> create_completion_queue(
+      const std::shared_ptr<device::Device>& /*device*/, std::uint32_t depth,
+      std::shared_ptr<device::Channel> channel, std::uint64_t tag) override {
+    return std::make_shared<CompletionQueue>(reactor_, depth, std::static_pointer_cast<Channel>(channel), tag);
+  }
+
+  std::shared_ptr<device::QueuePair> create_queue_pair(const device::QueuePairSetup& setup) override {
+    return std::make_shared<QueuePair>(reactor_, setup);
+  }
+
+  std::shared_ptr<device::Link> resolve(Transport transport, const SocketAddress& peer, std::uint64_t tag,
+                                        const rdma::RouteOptions& options) override {
+    auto route = std::make_shared<Route>(reactor_, protocol_of(transport), options);
+    route->transport = transport;
+    route->device = the_device();
+    route->peer = peer;
+    route->tuning = options.tuning;
+    const Gate::Section inside(reactor_->gate());
+    reactor_->report(route->notices[0], {.type = rdma::EventType::address_resolved, .tag = tag});
+    reactor_->report(route->notices[1], {.type = rdma::EventType::route_resolved, .tag = tag});
+    return route;
+  }
+
+  std::shared_ptr<device::Listener> listen(Transport transport, const SocketAddress& address, std::uint64_t tag,
+                                           const rdma::ListenOptions& options) override {
+    return create_listener(reactor_, protocol_of(transport), address, tag, options);
+  }
+
+  std::optional<device::Event> poll() override { return reactor_->poll(); }
+  void flush() noexcept override { reactor_->flush(); }
+  [[nodiscard]] std::uint64_t activity() const noexcept override { return reactor_->activity(); }
+  [[nodiscard]] std::span<const int> descriptors() const noexcept override { return reactor_->descriptors(); }
+  bool arm(bool sleeping) noexcept override { return reactor_->arm(sleeping); }
+  void disarm() noexcept override { reactor_->disarm(); }
+
+ private:
+  std::shared_ptr<Reactor> reactor_;
+};
+
+}  // namespace
+
+std::shared_ptr<device::Device> the_device() {
+  // Never destroyed: a standby thread may ask for it while the process exits.
+  static auto* const device = new Device;
+  return {std::shared_ptr<void>(), device};
+}
+
+std::shared_ptr<device::Engine> create_engine(const rdma::EngineOptions& options) {
+  return std::make_shared<Engine>(options);
+}
+
+}  // namespace yonder::soft

@@ -1,0 +1,73 @@
+#include "soft/standby.hpp"
+
+#include <poll.h>
+
+#include "base/log.hpp"
+#include "base/thread.hpp"
+#include "soft/reactor.hpp"
+
+namespace yonder::soft {
+namespace {
+
+/// A takeover comes one to two of these after the last heartbeat.
+constexpr timespec watch_period{.tv_sec = 0, .tv_nsec = 900'000};
+
+}  // namespace
+
+StandbyThread::~StandbyThread() {
+  if (!thread_.joinable()) return;
+  ending_.store(true);
+  wake();
+  thread_.join();
+}
+
+void StandbyThread::start() {
+  if (mode_ != Standby::off) thread_ = start_thread("yonder-standby", [this] { run(); });
+}
+
+void StandbyThread::application_wakes() noexcept {
+  beat();
+  application_asleep_.store(false);
+  if (parked_.load()) wake();
+}
+
+void StandbyThread::sleep(const timespec* timeout, int other) const noexcept {
+  std::array<pollfd, 2> watched{{{signal_.get(), POLLIN, 0}, {other, POLLIN, 0}}};
+  ppoll(watched.data(), watched.size(), timeout, nullptr);
+  if (watched[0].revents != 0) signal_.clear();
+}
+
+void StandbyThread::run() noexcept {
+  while (!ending_.load()) {
+    if ((mode_ == Standby::always || application_is_away()) && reactor_.gate().take_over()) serve();
+  }
+}
+
+bool StandbyThread::application_is_away() noexcept {
+  const std::uint64_t before = beats_.load(std::memory_order_relaxed);
+  sleep(&watch_period);
+  if (beats_.load(std::memory_order_relaxed) != before || ending_.load()) return false;
+  parked_.store(true);
+  const bool waits_in_library = application_asleep_.load();
+  if (waits_in_library) sleep(nullptr);
+  parked_.store(false);
+  return !waits_in_library;
+}
+
+void StandbyThread::serve() noexcept {
+  log::write(log::Area::progress, log::Level::debug, "the standby thread takes over");
+  const std::uint64_t before = beats_.load(std::memory_order_relaxed);
+  const auto needed = [&] {
+    return !ending_.load() && (mode_ == Standby::always || beats_.load(std::memory_order_relaxed) == before);
+  };
+  bool slept = true;
+  while (needed() && reactor_.gate().resume()) {
+    if (slept) reactor_.set_standby_asleep(false);
+    slept = !reactor_.turn() && reactor_.park_all();
+    if (slept) reactor_.set_standby_asleep(true);
+    reactor_.gate().unlock();
+    if (slept) sleep(nullptr, reactor_.descriptors().front());
+  }
+}
+
+}  // namespace yonder::soft

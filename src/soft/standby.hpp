@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+
+#include "base/descriptor.hpp"
+#include "yonder/tuning.hpp"
+
+namespace yonder::soft {
+
+class Reactor;
+
+/// Turns the reactor while the application does not. It watches a heartbeat instead of the sockets, so a busy
+/// application's traffic never wakes it. It never spins.
+class StandbyThread {
+ public:
+  StandbyThread(Reactor& reactor, Standby mode) : reactor_(reactor), mode_(mode) {}
+  StandbyThread(const StandbyThread&) = delete;
+  StandbyThread& operator=(const StandbyThread&) = delete;
+  ~StandbyThread();
+
+  void start();
+  void wake() const noexcept { signal_.raise(); }
+
+  /// The application calls these inside the gate.
+  void beat() noexcept { beats_.store(beats_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed); }
+  void application_sleeps() noexcept { application_asleep_.store(true); }
+  void application_wakes() noexcept;
+
+ private:
+  void run() noexcept;
+  bool application_is_away() noexcept;
+  void serve() noexcept;
+  void sleep(const timespec* timeout, int other = -1) const noexcept;
+
+  Reactor& reactor_;
+  const Standby mode_;
+  Signal signal_;
+  std::atomic<std::uint64_t> beats_ = 0;  ///< Relaxed: a stale value only delays a takeover or a retreat.
+  /// Each side stores one and loads the other, with seq_cst, so a wake-up is never lost.
+  std::atomic<bool> application_asleep_ = false;
+  std::atomic<bool> parked_ = false;
+  std::atomic<bool> ending_ = false;
+  std::thread thread_;
+};
+
+}  // namespace yonder::soft
