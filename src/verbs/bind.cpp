@@ -6,7 +6,6 @@
 namespace yonder::verbs {
 
 void QueuePair::check_room() const {
-  if (state_ < State::accepting) throw Error(Errc::invalid_state, "a memory window needs a connected queue pair");
   if (sends_->full()) throw Error(Errc::queue_full, "the send queue is full; poll its completions first");
 }
 
@@ -23,6 +22,7 @@ bool QueuePair::bind(device::Window& any_window, device::Region& any_region, std
   auto& window = static_cast<Window&>(any_window);
   auto& region = static_cast<Region&>(any_region);
   const auto engine_lock = engine().lock();
+  if (state_ < State::established) throw Error(Errc::invalid_state, "a window can be bound only once connected");
   // Held over the post, so that no other thread frees what the request points to.
   std::unique_lock lock(domain_->mutex);
   window.check(region, slice, access);

@@ -25,7 +25,8 @@ struct Traits {
   /// The kernel's software iWARP. It wants a piece in every Read and receive, connects within the call, and ignores
   /// a region's chosen address.
   bool siw = false;
-  /// A bad local key shows as a flush (rxe), or as a broken socket does (siw).
+  /// A bad local key shows as a flush (rxe), or as a broken socket does (siw). rxe has no status of its
+  /// own for a message that is too long.
   bool vague_failures = false;
   bool split_reads = false;     ///< A Read takes only one piece.
   bool writable_sinks = false;  ///< A Read's destination needs remote write (RFC 5040, 5.2.2).

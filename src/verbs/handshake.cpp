@@ -57,6 +57,7 @@ rdma_conn_param QueuePair::begin_handshake(const rdma::ConnectOptions& options, 
   reads_in_ = static_cast<std::uint8_t>(std::min<std::uint32_t>(reads_in_, options.reads_in_flight));
   state_ = State::connecting;
   timeout_ = options.timeout;
+  began_ = Clock::now();
   set_deadline(timeout_);
   return {.private_data = data.data(),
           .private_data_len = static_cast<std::uint8_t>(data.size()),
@@ -127,13 +128,15 @@ void QueuePair::handle(ManagerEvent& event) {
     case RDMA_CM_EVENT_ESTABLISHED:
       // iWARP drivers differ in which of the two figures is ours.
       if (std::exchange(connect_pending_, false) && event.reads_out == 0 && event.reads_in == 0) reads_out_ = 0;
-      if (incoming_) return establish({});
+      if (incoming_) return greets() ? await_greeting() : establish({});
       proof_target_ = device::ProofTarget::take_from(data);
-      return establish(data);
+      establish(data);
+      if (greets()) greet();
+      return;
     case RDMA_CM_EVENT_DISCONNECTED:
       // The peer's last message of the handshake can be lost, or overtaken by its disconnect.
       if (state_ == State::accepting) establish({});
-      if (state_ != State::connecting) return stop(ended_by_peer());
+      if (state_ != State::connecting) return await_last_answers();
       [[fallthrough]];
     case RDMA_CM_EVENT_REJECTED:
     case RDMA_CM_EVENT_UNREACHABLE:
@@ -145,7 +148,7 @@ void QueuePair::handle(ManagerEvent& event) {
   }
 }
 
-void QueuePair::expire() noexcept {
+void QueuePair::time_out() noexcept {
   stop(make_error(Errc::timed_out,
                   "{} on {}: the peer did not answer within {} ms; check that it has an RDMA device and is running",
                   incoming_ ? "rdma_accept" : "rdma_connect", domain_->nic().name(), timeout_.count()));

@@ -228,7 +228,7 @@ inline void QueuePair::submit(Chain& chain) noexcept {
 
 rdma::Posted QueuePair::post_send(std::span<const rdma::SendRequest> requests) noexcept {
   const auto lock = engine().lock();
-  if (state_ < State::accepting) return {0, Errc::invalid_state};
+  if (state_ < State::established) return {0, Errc::invalid_state};
   Chain chain;
   rdma::Posted posted;
   for (const rdma::SendRequest& request : requests) {
@@ -255,7 +255,7 @@ rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> reque
       const ibv_recv_wr& native = chain.add(receives_->next_native_id());
       if (chain.add_pieces(request.local) == 0 && traits_.siw) chain.add_piece(empty_piece);
       Entry& entry = receives_->push(request.id, Opcode::receive, true);
-      if (traits_.siw) entry.suspect = suspect_among(pieces_of(native));
+      if (traits_.vague_failures) entry.suspect = suspect_among(pieces_of(native));
     }
     if (chain.empty()) break;
     ibv_recv_wr* first = chain.take();

@@ -40,8 +40,7 @@ QueuePair::QueuePair(std::shared_ptr<Engine> owner, const device::QueuePairSetup
   endpoint_->domain = domain_;
   endpoint_->sends = sends->native();
   endpoint_->receives = receives->native();
-  if (traits_.iwarp)
-    proof_byte_ = domain_->allocate(1, traits_.siw ? Access::read | Access::local_write : Access::write);
+  if (traits_.iwarp) proof_byte_ = domain_->allocate(1, traits_.siw ? Access::read | Access::write : Access::write);
   create_native(setup.limits);
   sends_.emplace(*this, sends, limits.send_depth, !traits_.iwarp);
   receives_.emplace(*this, receives, limits.receive_depth, !traits_.iwarp);
@@ -169,6 +168,10 @@ void QueuePair::note_failure(Entry& entry) noexcept {
       entry.status = IBV_WC_LOC_PROT_ERR;
     } else if (general && traits_.siw) {
       entry.status = IBV_WC_WR_FLUSH_ERR;
+    } else if (general && entry.opcode == rdma::Opcode::receive) {
+      entry.status = IBV_WC_LOC_LEN_ERR;
+    } else if (entry.status == IBV_WC_REM_OP_ERR && entry.opcode == rdma::Opcode::send) {
+      entry.status = IBV_WC_REM_INV_REQ_ERR;  // The sender's side of the case above.
     }
   }
   if (entry.status != IBV_WC_WR_FLUSH_ERR && !failure_) {

@@ -21,7 +21,8 @@ struct Endpoint : Trouble {
   Handle<ibv_qp, ibv_destroy_qp> queue_pair;
 };
 
-/// Its life is in queue_pair.cpp, its handshake in handshake.cpp, and its requests in post.cpp and bind.cpp.
+/// Its life is in queue_pair.cpp, its handshake in handshake.cpp and waits.cpp, and its requests in post.cpp and
+/// bind.cpp.
 class QueuePair final : public device::QueuePair, public Hook<Engine>, private Client {
  public:
   QueuePair(std::shared_ptr<Engine> owner, const device::QueuePairSetup& setup);
@@ -44,7 +45,6 @@ class QueuePair final : public device::QueuePair, public Hook<Engine>, private C
   [[nodiscard]] ibv_qp* native() const noexcept { return native_; }
 
  private:
-  /// From `accepting` on, sends may be posted.
   enum class State : std::uint8_t { idle, connecting, accepting, established, stopped };
 
   void handle(ManagerEvent& event) override;
@@ -65,6 +65,14 @@ class QueuePair final : public device::QueuePair, public Hook<Engine>, private C
   void tune(ibv_qp_attr& attributes);
   void make_ready();
   void establish(Bytes private_data);
+  /// Whether both ends are yonder on siw.
+  [[nodiscard]] bool greets() const noexcept { return traits_.siw && proof_target_; }
+  void greet() noexcept;
+  void await_greeting() noexcept;
+  void await_last_answers() noexcept;
+  /// Sets a time-out twice as long as the last one, unless that exceeds `longest`.
+  bool pause_longer(std::chrono::milliseconds longest) noexcept;
+  void time_out() noexcept;
 
   Errc append(Chain& chain, const rdma::SendRequest& request) noexcept;
   Errc adapt(Chain& chain, const rdma::SendRequest& request) noexcept;
@@ -88,7 +96,7 @@ class QueuePair final : public device::QueuePair, public Hook<Engine>, private C
   std::optional<WorkQueue> receives_;
 
   std::shared_ptr<ProtectionDomain> domain_;
-  /// iWARP: one byte that our proofs land in, and that on siw the peer's proofs read.
+  /// iWARP: one byte that our proofs land in, and that on siw the peer reads and greets.
   std::shared_ptr<device::Region> proof_byte_;
   std::optional<device::ProofTarget> proof_target_;
   std::shared_ptr<Endpoint> endpoint_;
@@ -104,6 +112,9 @@ class QueuePair final : public device::QueuePair, public Hook<Engine>, private C
   Tuning tuning_;
   SocketAddress local_;
   std::chrono::milliseconds timeout_{};
+  Clock::time_point began_;
+  std::chrono::milliseconds pause_{};
+  bool peer_left_ = false;
 };
 
 }  // namespace yonder::verbs

@@ -42,6 +42,7 @@ class WorkQueue {
 
   [[nodiscard]] CompletionQueue& completions() const noexcept { return *completions_; }
   [[nodiscard]] bool full() const noexcept { return tail_ - head_ == depth_; }
+  [[nodiscard]] bool busy() const noexcept { return vouched_ != tail_; }
   [[nodiscard]] bool in_order() const noexcept { return in_order_; }
   [[nodiscard]] bool failed() const noexcept { return failed_; }
   /// Whether a work request's id is one of this queue's.
