@@ -10,7 +10,7 @@ namespace {
 using rdma::Opcode;
 
 /// Larger messages are copied to pool memory, which a device can read.
-constexpr std::size_t most_copied = 8 << 10;
+constexpr std::size_t most_copied_to_heap = 8 << 10;
 // A state that has grown past these gives the memory back instead of keeping it for reuse.
 constexpr std::size_t most_kept_steps = 4096;
 constexpr std::size_t most_kept_bytes = 1 << 20;
@@ -145,7 +145,7 @@ void Transfer::add_send(std::span<const Buffer> pieces) noexcept {
 void Transfer::add_send(std::span<const std::byte> message, bool notice, TransferOptions options) noexcept {
   checked([&] {
     check_message(message.size());
-    if (message.size() > most_copied) {
+    if (message.size() > most_copied_to_heap) {
       const Buffer copy = connection_->allocate(message.size());
       std::memcpy(copy.data(), message.data(), message.size());
       add(Opcode::send, copy, false);
