@@ -17,7 +17,8 @@ bool Wire::begin(const Segment& segment) noexcept {
   if (questions_.empty()) return refuse(Fault::bad_opcode, segment);
   const Work* read = awaited_request();
   if (read != nullptr && read->opcode != Opcode::read) return refuse(Fault::bad_opcode, segment);
-  const std::uint32_t remaining = read == nullptr ? 0 : read->local.length - response_bytes_;
+  const std::uint32_t asked = read == nullptr ? 0 : read->local.length;
+  const std::uint32_t remaining = (asked == 0 && terms_.proof_target ? 1 : asked) - response_bytes_;
   // Peers fill in the STag and offset of an empty response as they like.
   if (segment.length > 0 && segment.key != sink_key) return refuse(Fault::bad_key, segment);
   if ((segment.length > 0 && segment.offset != response_bytes_) || segment.length > remaining ||
@@ -55,6 +56,7 @@ std::span<std::byte> Wire::destination(const Segment& segment, std::uint32_t off
     return {};
   }
   const bool response = segment.verb == Verb::read_response;
+  if (response && (awaited_request() == nullptr || awaited_request()->local.length == 0)) return {&proof_byte_, 1};
   const PieceList& list = response ? awaited_request()->local : pair_.await_receive()->local;
   const auto part = memory.locate(list, (response ? response_bytes_ : send_bytes_) + offset, Access::local_write);
   if (part.empty()) [[unlikely]] {

@@ -79,6 +79,7 @@ StartFrame StartFrame::decode(Bytes frame, bool reply) {
     result.reads_out = out & count_mask;
     rest = rest.subspan(enhancement_size);
   }
+  result.proof_target = device::ProofTarget::take_from(rest);
   result.private_data.assign(rest.begin(), rest.end());
   return result;
 }
@@ -113,6 +114,7 @@ StartFrame make_reply(const StartFrame& request, bool crc, std::uint32_t reads, 
 Terms settle(const StartFrame& request, const StartFrame& reply, bool initiator, std::uint32_t reads) {
   if (reply.markers) throw Error(Errc::unsupported, "the peer needs MPA markers, which are not supported");
   Terms terms{request.crc || reply.crc, initiator, {}, reads, reads};
+  terms.proof_target = initiator ? reply.proof_target : request.proof_target;
   if (!reply.enhanced) return terms;
   terms.reads_out = std::min<std::uint32_t>(reads, initiator ? reply.reads_in : reply.reads_out);
   if (!initiator) terms.reads_in = std::max<std::uint32_t>(reads, reply.reads_in);

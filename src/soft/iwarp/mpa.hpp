@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "device/proof_target.hpp"
 
 namespace yonder::soft::iwarp {
 
@@ -32,6 +33,7 @@ struct StartFrame {
   std::uint16_t reads_in = 0;   ///< IRD
   std::uint16_t reads_out = 0;  ///< ORD
   std::vector<std::byte> private_data{};
+  std::optional<device::ProofTarget> proof_target{};  ///< Taken from the end of the private data.
 
   [[nodiscard]] std::vector<std::byte> encode() const;
 
@@ -51,6 +53,7 @@ struct Terms {
   ReadyBy ready_by{};  ///< At most one: the initiator's first message.
   std::uint32_t reads_in = 0;
   std::uint32_t reads_out = 0;
+  std::optional<device::ProofTarget> proof_target{};  ///< What to read in place of nothing.
 };
 
 StartFrame make_request(bool crc, std::uint32_t reads, Bytes private_data);

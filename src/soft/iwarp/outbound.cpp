@@ -136,7 +136,9 @@ bool Wire::frame_probe() noexcept {
 
 void Wire::ask(const ReadRequest& read, bool probe) noexcept {
   const Segment segment = untagged(Verb::read_request, ReadRequest::size);
-  read.encode(encoder_.stage(segment));
+  const auto& target = terms_.proof_target;
+  (read.length == 0 && target ? ReadRequest{sink_key, 0, 1, target->key, target->address} : read)
+      .encode(encoder_.stage(segment));
   encoder_.seal(segment);
   note_question(probe);
 }

@@ -41,14 +41,31 @@ Wire::Wire(QueuePair& pair, Descriptor socket, const Terms& terms)
   if (terms.ready_by.read) {
     frame_probe();
   } else if (terms.ready_by.write) {
-    const Segment ready{.verb = Verb::write, .key = sink_key};
-    encoder_.stage(ready);
-    encoder_.seal(ready);
+    frame_empty_write();
+    reactor_.set_timer(nudge_timer_, nudge_pause_);
   }
   // Sent now: the peer cannot speak before it, and this side may not poll for a while.
   if (!encoder_.empty()) send_list();
   dirty_ = true;
   activate();
+}
+
+void Wire::frame_empty_write() noexcept {
+  const Segment empty{.verb = Verb::write, .key = sink_key};
+  encoder_.stage(empty);
+  encoder_.seal(empty);
+}
+
+/// siw sends its MPA reply before it watches the socket, and reads what came in between only when more comes.
+void Wire::nudge() noexcept {
+  const bool answered = large_frames_ || proved_ > 0 || received_ != decltype(received_){};
+  if (answered || !pair_.ready()) return;
+  if (sending_ == Sending::nothing && encoder_.empty()) {
+    frame_empty_write();
+    transmit();
+  }
+  nudge_pause_ *= 4;
+  if (nudge_pause_ < std::chrono::seconds(2)) reactor_.set_timer(nudge_timer_, nudge_pause_);
 }
 
 Wire::~Wire() {

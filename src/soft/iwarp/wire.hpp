@@ -58,6 +58,8 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool receive() noexcept;
   bool transmit() noexcept;
   bool send_list() noexcept;
+  void frame_empty_write() noexcept;
+  void nudge() noexcept;
   void on_hang_up(int error) noexcept;
   void update_watch() noexcept;
   /// Ends the connection with a Terminate. Returns false, for the decoder.
@@ -98,6 +100,8 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   Decoder decoder_;
   Encoder encoder_;
   Farewell* farewell_ = nullptr;
+  Timer nudge_timer_ = Timer::calling<&Wire::nudge>(this);
+  std::chrono::milliseconds nudge_pause_{100};
 
   bool may_send_;  ///< A responder waits for the initiator's first frame (RFC 5044, 7.1.2).
   bool large_frames_ = false;
@@ -129,6 +133,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   std::array<std::uint32_t, queue_count> received_{};
   std::uint32_t send_bytes_ = 0;
   std::uint32_t response_bytes_ = 0;
+  std::byte proof_byte_{};  ///< Takes the answer to a Read of the proof target.
 };
 
 }  // namespace yonder::soft::iwarp
