@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "cli/bench/command.hpp"
+#include "cli/info.hpp"
 #include "cli/ping/command.hpp"
 #include "cli/status.hpp"
 #include "cli/units.hpp"
@@ -66,6 +67,16 @@ auto one_of(std::span<const std::string_view> names) {
 Transport transport_named(Text text) {
   if (const auto transport = parse_transport(text)) return *transport;
   throw UsageError(fmt::format("'{}' is not one of shm, iwarp, verbs", text));
+}
+
+void declare_info(CLI::App& program, std::function<int()>& action) {
+  const auto options = std::make_shared<InfoOptions>();
+  Command command(program, "info", "Show the transports, devices and limits here, and what to fix",
+                  "  yonder info\n"
+                  "  yonder info HOST:7471                          which transport reaches that server, and why");
+  command.value("address", "ADDRESS", options->address, address_with(bench::default_port), "A server to try");
+  command.flag("--json", options->json, "Print one object");
+  command.runs(action, [=] { return run_info(*options); });
 }
 
 void declare_bench(CLI::App& program, std::function<int()>& action) {
@@ -151,6 +162,7 @@ int run(int count, char** arguments) {
     std::fputs(program.help().c_str(), stderr);
     return exit_usage;
   };
+  declare_info(program, action);
   declare_bench(program, action);
   declare_ping(program, action);
 

@@ -1,0 +1,10 @@
+if(NOT YONDER_TOOLS)
+  return()
+endif()
+
+include(../cli/python_tests.cmake)
+yonder_add_python_tests(project examples)
+# These do not depend on how the library was compiled.
+if(NOT YONDER_SANITIZE)
+  yonder_add_python_tests(project docs headers layers package)
+endif()

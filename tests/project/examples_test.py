@@ -1,0 +1,27 @@
+"""Every example runs, and prints what it should."""
+
+from programs import BUILD, SOURCE, CommandTest, main, run
+
+OUTPUT = {
+    "blocking": "pong\nnothing more came\n",
+    "callbacks": "received: a message\n",
+    "hello": "hello from yonder, over shm\nthe counter was 42\n",
+    "plain": "echoed: one standard iWARP Send\n",
+    "queues": "written: by hand\n",
+    "threads": "the counter is 4000\n",
+}
+
+
+class Examples(CommandTest):
+    def test_none_is_left_out(self):
+        self.assertEqual({path.stem for path in (SOURCE / "examples").glob("*.cpp")}, set(OUTPUT))
+
+    def test_each_prints_its_result_and_nothing_else(self):
+        for name, output in OUTPUT.items():
+            with self.subTest(example=name):
+                done = run(BUILD / "examples" / name)
+                self.assertEqual((done.returncode, done.stdout, done.stderr), (0, output, ""))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""The installed package serves a program outside the checkout, for a user who is not root."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from examples_test import OUTPUT
+from programs import BUILD, SOURCE, CommandTest, main
+
+NOBODY = 65534
+UNPRIVILEGED = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+
+
+class Package(CommandTest):
+    def setUp(self):
+        os.umask(0o022)
+        self.folder = Path(tempfile.mkdtemp())
+        self.addCleanup(shutil.rmtree, self.folder)
+        self.folder.chmod(0o755)
+        # It is moved after installing, as a package manager would.
+        self.succeed("cmake", "--install", BUILD, "--prefix", self.folder / "staging")
+        self.prefix = (self.folder / "staging").rename(self.folder / "prefix")
+
+    def build_and_run(self, *settings):
+        project = shutil.copytree(SOURCE / "tests/project/consumer", self.folder / "consumer")
+        shutil.copy(SOURCE / "examples/hello.cpp", project)
+        build = self.folder / "build"
+        self.succeed(
+            "cmake", "-G", "Ninja", "-S", project, "-B", build, f"-DCMAKE_PREFIX_PATH={self.prefix}", *settings
+        )
+        commands = self.succeed("cmake", "--build", build, "--verbose")
+        self.assertNotIn(f"{SOURCE}/", commands)
+        self.assertEqual(self.succeed(build / "hello", cwd=self.folder, **UNPRIVILEGED), OUTPUT["hello"])
+        return self.succeed("ldd", build / "hello")
+
+    def test_the_shared_library_needs_no_private_dependency_to_build_with(self):
+        libraries = self.build_and_run(
+            "-DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON"
+        )
+        self.assertRegex(libraries, f"libyonder.so.0 => {self.prefix}/")
+
+    def test_the_static_library_brings_its_dependencies(self):
+        self.assertNotIn("libyonder", self.build_and_run("-DSTATIC=ON"))
+
+    def test_the_installed_command_measures_both_transports(self):
+        table = self.succeed(
+            self.prefix / "bin/yonder",
+            "bench",
+            "--size",
+            "8",
+            "--duration",
+            "1ms",
+            "--verify",
+            cwd=self.folder,
+            **UNPRIVILEGED,
+        )
+        self.assertEqual({line.split()[1] for line in table.splitlines()[1:]}, {"shm", "iwarp"})
+
+
+if __name__ == "__main__":
+    main()
