@@ -1,8 +1,3 @@
-# It cannot link without the connection tier.
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/connection)
-  return()
-endif()
-
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
 # It includes no private header. It links the static library so that the linker can divert its system calls.
 yonder_add_test(faults_test SOURCES holdings.cpp model.cpp system_calls.cpp ${tests} PRIVATE_API SHARDS 2

@@ -97,6 +97,7 @@ void add_to_the_counter(End& client, Transport transport, std::size_t batches) {
 
 TEST_P(MixedAtomics, OfAShmPeerAndANetworkPeerAreExactOrRefused) {
   const Transport network = GetParam().transport;
+  if (!has_ports_of_its_own(network)) return report_left_out("ports apart from TCP's");
   const std::size_t batches = scaled(network == Transport::verbs ? 200 : 10'000);
   const auto server = [&](End& end) {
     end.listen(unpinned_address());

@@ -77,7 +77,7 @@ TEST_P(Processes, ThatDieAreMissedAndFreeTheirPortThoughTheirChildLives) {
 
 TEST_P(Processes, ThatWereKilledCanListenOnTheirPortAgainAtOnce) {
   const auto first = [](End& end) {
-    end.listen(unpinned_address());
+    end.listen(has_ports_of_its_own(end.transport) ? unpinned_address() : "");
     echo_for_everyone(end);
     end.context.run();
   };

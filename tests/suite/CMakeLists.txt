@@ -1,8 +1,3 @@
-# It cannot link without the connection tier.
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/connection)
-  return()
-endif()
-
 file(GLOB connection_sources CONFIGURE_DEPENDS connections/*.cpp)
 file(GLOB queue_sources CONFIGURE_DEPENDS queues/*.cpp)
 yonder_add_test(suite_test SOURCES ${connection_sources} ${queue_sources} SHARDS 2

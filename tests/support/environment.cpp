@@ -32,6 +32,10 @@ std::size_t scale() {
   return factor;
 }
 
+bool is_device(Transport transport, std::string_view name) {
+  return transport == Transport::verbs && variable("YONDER_TEST_DEVICE", "") == name;
+}
+
 Address host_with(std::optional<Transport> transport, std::uint16_t port) {
   return {.transport = transport, .host = variable("YONDER_TEST_HOST", "127.0.0.1"), .port = port};
 }
@@ -64,13 +68,12 @@ GrantMethod grant_method() {
 
 bool full_size() { return variable("YONDER_TEST_LONG", "0") == "1"; }
 
-bool reports_remote_errors(Transport transport) {
-  return transport != Transport::verbs || variable("YONDER_TEST_DEVICE", "") != "siw";
-}
+bool reports_remote_errors(Transport transport) { return !is_device(transport, "siw"); }
+
+bool has_ports_of_its_own(Transport transport) { return !is_device(transport, "siw"); }
 
 bool checks_grant_bounds(Transport transport) {
-  return transport != Transport::verbs || variable("YONDER_TEST_DEVICE", "") != "rxe" ||
-         grant_method() != GrantMethod::window;
+  return !is_device(transport, "rxe") || grant_method() != GrantMethod::window;
 }
 
 std::string address_on(Transport transport, std::uint16_t port) { return host_with(transport, port).to_string(); }

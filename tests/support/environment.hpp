@@ -48,6 +48,8 @@ GrantMethod grant_method();
 bool full_size();
 /// siw never passes on why its peer ended a connection.
 bool reports_remote_errors(Transport transport);
+/// siw takes its ports from TCP, so a listener cannot have the same one on iwarp and on verbs.
+bool has_ports_of_its_own(Transport transport);
 /// rxe does not check the bounds of a memory window.
 bool checks_grant_bounds(Transport transport);
 

@@ -203,6 +203,7 @@ TEST_P(Connecting, FailsClearlyBetweenPlainAndManagedEnds) {
 }
 
 TEST_P(Connecting, ChoosesTheBestTransportAndSaysWhyNotTheBetterOnes) {
+  if (!has_ports_of_its_own(GetParam().transport)) return report_left_out("ports apart from TCP's");
   run_unconnected(
       [](End& server) {
         const Listener everywhere = server.context.listen(unpinned_address());
