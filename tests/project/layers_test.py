@@ -33,7 +33,8 @@ def includes(folder):
 
 
 def layer_of(name):
-    return name.split("/")[0]
+    """None for a C header, such as rdma-core's rdma/rdma_cma.h."""
+    return name.split("/")[0] if name.endswith(".hpp") else None
 
 
 class Layers(unittest.TestCase):

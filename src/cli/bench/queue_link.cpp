@@ -64,7 +64,7 @@ void QueueLink::establish() {
 rdma::Event QueueLink::await_event(rdma::EventType type) {
   for (;;) {
     while (auto event = engine_.poll()) {
-      if (event->error) throw *event->error;
+      if (event->error) throw_about_peer(*event->error);
       if (event->type == type) return std::move(*event);
     }
     session_.check();
@@ -96,9 +96,13 @@ void QueueLink::reap() {
 void QueueLink::fail(const char* what, Errc code) {
   session_.check();
   while (const auto event = engine_.poll()) {
-    if (event->error) throw *event->error;
+    if (event->error) throw_about_peer(*event->error);
   }
-  throw Error(code, fmt::format("{} failed: {}", what, make_error_code(code).message()));
+  throw_about_peer({code, fmt::format("{} failed: {}", what, make_error_code(code).message())});
+}
+
+void QueueLink::throw_about_peer(const Error& error) const {
+  throw error.prefixed(fmt::format("the queue pair to {}", session_.peer.peer_address().host()));
 }
 
 }  // namespace yonder::cli::bench

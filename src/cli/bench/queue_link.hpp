@@ -42,6 +42,7 @@ class QueueLink {
   rdma::Link meet();
   rdma::Event await_event(rdma::EventType type);
   [[noreturn]] void fail(const char* what, Errc code);
+  [[noreturn]] void throw_about_peer(const Error& error) const;
 
   Session& session_;
   OwnArea own_source_;
