@@ -9,7 +9,11 @@ namespace yonder::verbs {
 
 CompletionQueue::CompletionQueue(std::shared_ptr<Engine> owner, const std::shared_ptr<Device>& nic,
                                  std::uint32_t depth, std::shared_ptr<Channel> channel, std::uint64_t tag)
-    : engine_(std::move(owner)), channel_(std::move(channel)), native_(std::make_shared<NativeQueue>()), tag_(tag) {
+    : engine_(std::move(owner)),
+      channel_(std::move(channel)),
+      native_(std::make_shared<NativeQueue>()),
+      depth_(depth),
+      tag_(tag) {
   engine = engine_.get();
   device = nic.get();
   native_->bell = engine_->bell();
@@ -40,7 +44,14 @@ std::uint64_t CompletionQueue::attach(WorkQueue& queue) {
   return std::uint64_t{++slot->uses << slot_bits | static_cast<std::uint32_t>(slot - slots_.begin())} << 32;
 }
 
-void CompletionQueue::detach(std::uint64_t prefix) noexcept { slots_[slot_of(prefix)].queue = nullptr; }
+void CompletionQueue::detach(std::uint64_t prefix, std::size_t waiting) noexcept {
+  slots_[slot_of(prefix)].queue = nullptr;
+  backlog_size_ -= waiting;
+}
+
+void CompletionQueue::note_overrun() noexcept {
+  if (native_->event.exchange(IBV_EVENT_CQ_ERR) == Trouble::none) native_->bell->raise();
+}
 
 inline WorkQueue* CompletionQueue::find(std::uint64_t id) const noexcept {
   const std::size_t slot = slot_of(id);
@@ -53,7 +64,7 @@ inline std::size_t CompletionQueue::poll_device(ibv_wc* into, std::size_t count)
   if (found >= 0) [[likely]] {
     return static_cast<std::size_t>(found);
   }
-  if (native_->event.exchange(IBV_EVENT_CQ_ERR) == Trouble::none) native_->bell->raise();
+  note_overrun();
   return 0;
 }
 
@@ -62,6 +73,7 @@ std::size_t CompletionQueue::poll_backlog(std::span<rdma::Completion> completion
   std::size_t count = 0;
   while (count < completions.size() && !backlog_.empty()) {
     const Entry& entry = backlog_.pop_front();
+    --backlog_size_;
     completions[count++] = entry.queue->deliver(entry);
   }
   return count;
@@ -102,6 +114,8 @@ void CompletionQueue::collect() noexcept {
 
 void CompletionQueue::add(Entry& entry) noexcept {
   backlog_.push_back(entry);
+  // The device's own queue may be deeper, or drained into the backlog, but a NIC would not forgive this.
+  if (++backlog_size_ > depth_ && entry.status == IBV_WC_SUCCESS) note_overrun();
   notify();
 }
 
@@ -139,7 +153,9 @@ bool CompletionQueue::grow(std::uint32_t depth) noexcept {
   const auto lock = engine_->lock();
   if (broken_) return false;
   const auto size = static_cast<int>(depth * nic().traits.expansion);
-  return size <= queue_->cqe || ibv_resize_cq(queue_, size) == 0;
+  if (size > queue_->cqe && ibv_resize_cq(queue_, size) != 0) return false;
+  depth_ = std::max(depth_, depth);
+  return true;
 }
 
 std::optional<Error> CompletionQueue::inspect() noexcept {

@@ -29,7 +29,8 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Engine
 
   /// Gives the upper half of the ids of a work queue's requests.
   std::uint64_t attach(WorkQueue& queue);
-  void detach(std::uint64_t prefix) noexcept;
+  /// `waiting` of its entries leave the backlog with it.
+  void detach(std::uint64_t prefix, std::size_t waiting) noexcept;
   void add(Entry& entry) noexcept;
   /// Moves all that the device holds into the work queues.
   void collect() noexcept;
@@ -54,6 +55,7 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Engine
   std::size_t poll_device(ibv_wc* into, std::size_t count) noexcept;
   std::size_t poll_backlog(std::span<rdma::Completion> completions) noexcept;
   void notify() noexcept;
+  void note_overrun() noexcept;
   [[nodiscard]] Device& nic() const noexcept { return static_cast<Device&>(*device); }
 
   std::shared_ptr<Engine> engine_;
@@ -62,6 +64,8 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Engine
   ibv_cq* queue_ = nullptr;
   std::vector<Slot> slots_;
   List<Entry> backlog_;
+  std::size_t backlog_size_ = 0;
+  std::uint32_t depth_;
   std::uint64_t tag_;
   bool armed_ = false;  ///< With a channel: by the user. Without: on the device.
   bool broken_ = false;

@@ -1,5 +1,6 @@
 #include "verbs/work_queue.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "verbs/completion_queue.hpp"
@@ -21,7 +22,9 @@ WorkQueue::WorkQueue(QueuePair& owner, std::shared_ptr<CompletionQueue> completi
   for (Entry& entry : entries_) entry.queue = this;
 }
 
-WorkQueue::~WorkQueue() { completions_->detach(prefix_); }
+WorkQueue::~WorkQueue() {
+  completions_->detach(prefix_, static_cast<std::size_t>(std::ranges::count_if(entries_, &Entry::linked)));
+}
 
 std::vector<std::unique_ptr<Window>>& WorkQueue::next_sinks() {
   sinks_.resize(entries_.size());
