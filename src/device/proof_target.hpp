@@ -17,6 +17,8 @@ struct ProofTarget {
   std::uint64_t address = 0;
   std::uint32_t key = 0;
 
+  bool operator==(const ProofTarget&) const = default;
+
   void append_to(std::vector<std::byte>& private_data) const {
     private_data.resize(private_data.size() + size);
     Writer(&private_data[private_data.size() - size]).put<8>(address).put<4>(key).put(as_bytes(mark));
