@@ -39,7 +39,7 @@ struct Statistics {
   std::uint64_t atomics = 0;
   std::uint64_t bytes_out = 0;  ///< Sent and written.
   std::uint64_t bytes_in = 0;   ///< Received and read.
-  std::uint64_t errors = 0;     ///< Operations that failed.
+  std::uint64_t errors = 0;     ///< Transfers and receives that failed. A receive that finds the end is none.
 };
 
 /// A reliable connection to one peer. It belongs to the thread of its context.

@@ -35,6 +35,8 @@ Receive& Receive::make(ConnectionState& connection, const Buffer& into) {
 }
 
 void Receive::dispose() noexcept {
+  if (error != nullptr && error->code() != Errc::closed) [[unlikely]]
+    ++connection_->statistics.errors;
   if (block != nullptr) context_->leases.release(*std::exchange(block, nullptr));
   in_place = false;
   Internals::clear(message);

@@ -56,7 +56,8 @@ void bind_source(const Descriptor& socket, SocketAddress source, bool reserved_p
                   Scope::operation, EACCES);
     }
     if (errno != EADDRINUSE || !search || source.port == lowest_reserved_port) {
-      throw system_error("cannot bind the source address");
+      const int number = errno;
+      throw system_error("cannot bind the source address " + source.to_string(), number);
     }
   }
 }

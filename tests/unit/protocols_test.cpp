@@ -1,0 +1,123 @@
+// The protocols that processes run on shared memory, run here as threads on one mapping, where the thread sanitizer
+// can see them. Each guards plain memory, so a missing ordering shows as a race.
+#include <gtest/gtest.h>
+
+#include <set>
+#include <thread>
+
+#include "soft/gate.hpp"
+#include "soft/protection_domain.hpp"
+#include "soft/shm/lane.hpp"
+#include "unit/seeded.hpp"
+
+namespace yonder::soft {
+namespace {
+
+template <class Condition>
+void yield_until(Condition condition) {
+  while (!condition()) std::this_thread::yield();
+}
+
+TEST(ShmLane, CarriesRecordsWholeAndInOrderBetweenThreads) {
+  constexpr std::uint32_t count = 3000;
+  const auto lane = std::make_unique<shm::Lane>();
+  const std::jthread writing([&] {
+    shm::LaneWriter writer(*lane);
+    Seeded random(6);
+    for (std::uint32_t i = 0; i < count; ++i) {
+      const std::uint32_t length = random.below(i % 8 == 0 ? shm::Lane::largest_payload + 1 : 100);
+      yield_until([&] { return writer.has_room(length); });
+      std::memset(writer.take_ring(length), static_cast<int>(i), length);
+      writer.publish({shm::Kind::send, shm::Place::ring, true, 0, length, i});
+    }
+  });
+  shm::LaneReader reader(*lane);
+  std::uint32_t whole = 0;
+  for (std::uint32_t i = 0; i < count; ++i) {
+    yield_until([&] { return reader.peek() != nullptr; });
+    const shm::Record record = reader.peek()->record;
+    const std::string expected(record.length, static_cast<char>(i));
+    if (record.key == i && as_text({reader.ring_at(record.length), record.length}) == expected) ++whole;
+    reader.consume(record.length);
+  }
+  EXPECT_EQ(whole, count);
+}
+
+TEST(ReactorGate, LetsInOneThreadAtATimeAcrossTakeovers) {
+  Gate gate(false);
+  std::uint64_t total = 0;
+  std::atomic<std::uint64_t> by_standby = 0;
+  std::uint64_t by_owner = 0;
+  {
+    const std::jthread standby([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); std::this_thread::yield()) {
+        if (!gate.take_over() || !gate.resume()) continue;
+        ++total;
+        gate.unlock();
+        by_standby.fetch_add(1, std::memory_order_relaxed);
+      }
+    });
+    for (; by_standby.load(std::memory_order_relaxed) < 200; ++by_owner) {
+      if (by_owner % 512 == 0) std::this_thread::yield();
+      const Gate::Section inside(gate);
+      ++total;
+    }
+  }
+  EXPECT_EQ(total, by_owner + by_standby);
+}
+
+class ThreadVisitor final : public Visitor {
+ public:
+  [[nodiscard]] bool holds(std::uint32_t key) const noexcept override { return held.load() == key; }
+  [[nodiscard]] bool gone() const noexcept override { return false; }
+  std::atomic<std::uint32_t> held = 0;
+};
+
+TEST(Revoking, LeavesNoWriterOnceTheRegionIsIdle) {
+  const auto domain = std::make_shared<ProtectionDomain>();
+  const auto visitor = std::make_shared<ThreadVisitor>();
+  visitor->light = has_barrier(Reach::host);
+  domain->add_visitor(visitor);
+  const auto memory = domain->allocate(4096, Access::local_write);
+  std::atomic<std::uint32_t> offered = 0;
+  std::atomic<std::uint32_t> used = 0;
+
+  const std::jthread peer([&](const std::stop_token& stop) {
+    KeyView view;
+    for (unsigned turn = 0; !stop.stop_requested(); ++turn) {
+      const std::uint32_t key = offered.load(std::memory_order_relaxed);
+      if (turn % 64 == 0) std::this_thread::yield();
+      if (!domain->keys().look_up(key, view)) continue;
+      announce(visitor->held, key, visitor->light);
+      if (view.guard.live()) std::memset(pointer_to(view.host), 'p', view.length);
+      visitor->held.store(0, std::memory_order_release);
+      used.store(key, std::memory_order_relaxed);
+    }
+  });
+  for (int round = 0; round < 100; ++round) {
+    const auto region = domain->register_memory(memory->bytes, Access::write, 0);
+    offered.store(region->remote_key, std::memory_order_relaxed);
+    yield_until([&] { return used.load(std::memory_order_relaxed) == region->remote_key; });
+    region->revoke();
+    yield_until([&] { return region->idle(); });
+    std::memset(memory->bytes.data(), 'o', 4096);
+    std::this_thread::yield();
+    ASSERT_EQ(as_text(memory->bytes), std::string(4096, 'o'));
+  }
+}
+
+TEST(Keys, DoNotRepeatAndDieWhenWithdrawn) {
+  const auto table = std::make_unique<KeyTable>();
+  KeyIssuer issuer(*table, {1, 2, 3, 4, 5, 6});
+  std::set<std::uint32_t> seen{0};
+  KeyView view;
+  for (std::uint64_t i = 0; i < 70'000; ++i) {
+    const std::uint32_t key = issuer.issue({.address = i});
+    ASSERT_TRUE(seen.insert(key).second && table->look_up(key, view) && view.address == i);
+    issuer.withdraw(key);
+    ASSERT_FALSE(table->look_up(key, view));
+  }
+}
+
+}  // namespace
+}  // namespace yonder::soft
