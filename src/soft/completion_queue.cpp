@@ -35,6 +35,7 @@ std::size_t CompletionQueue::poll(std::span<rdma::Completion> completions) noexc
     completion = entries_.front();
     entries_.pop();
   }
+  polled_ += count;
   if (entries_.empty()) entries_.rewind();
   return count;
 }

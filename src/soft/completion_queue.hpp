@@ -48,6 +48,10 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Channe
     return true;
   }
 
+  /// How many completions have been added, and taken, in all.
+  [[nodiscard]] std::uint64_t added() const noexcept { return polled_ + entries_.size(); }
+  [[nodiscard]] std::uint64_t polled() const noexcept { return polled_; }
+
   static Error overrun_error() noexcept;
 
   const std::uint64_t tag;
@@ -58,9 +62,37 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Channe
   std::shared_ptr<Reactor> reactor_;
   RingQueue<rdma::Completion> entries_;
   std::shared_ptr<Channel> channel_;
+  std::uint64_t polled_ = 0;
   bool armed_ = false;
   bool overran_ = false;
   Notice notice_;
+};
+
+/// One work queue's use of a completion queue. As on a NIC, a request keeps its entry until its completion has been
+/// polled, so a completion queue as deep as its work queues never overruns.
+class Completer {
+ public:
+  Completer(std::shared_ptr<CompletionQueue> queue, std::uint32_t depth)
+      : queue_(std::move(queue)), unpolled_(depth) {}
+
+  /// Whether a work queue that holds `queued` requests can take another.
+  bool has_room(std::size_t queued) noexcept {
+    if (queued + unpolled_.size() < unpolled_.capacity()) [[likely]]
+      return true;
+    while (!unpolled_.empty() && unpolled_.front() <= queue_->polled()) unpolled_.pop();
+    return queued + unpolled_.size() < unpolled_.capacity();
+  }
+
+  bool push(const rdma::Completion& completion) noexcept {
+    if (!queue_->push(completion)) [[unlikely]]
+      return false;
+    unpolled_.push() = queue_->added();
+    return true;
+  }
+
+ private:
+  std::shared_ptr<CompletionQueue> queue_;
+  RingQueue<std::uint64_t> unpolled_;
 };
 
 }  // namespace yonder::soft

@@ -48,8 +48,8 @@ QueuePair::QueuePair(std::shared_ptr<Reactor> reactor, const device::QueuePairSe
     : reactor_(std::move(reactor)),
       gate_(reactor_->gate()),
       domain_(std::static_pointer_cast<ProtectionDomain>(setup.domain)),
-      send_completions_(std::static_pointer_cast<CompletionQueue>(setup.sends)),
-      receive_completions_(std::static_pointer_cast<CompletionQueue>(setup.receives)),
+      send_completions_(std::static_pointer_cast<CompletionQueue>(setup.sends), setup.limits.send_depth),
+      receive_completions_(std::static_pointer_cast<CompletionQueue>(setup.receives), setup.limits.receive_depth),
       number_(next_number()),
       tag_(setup.tag),
       sends_(setup.limits.send_depth),
@@ -169,7 +169,7 @@ void QueuePair::flush(std::optional<std::uint64_t> culprit, Errc status) noexcep
   timer_.cancel();
   for (; !sends_.empty(); sends_.pop()) {
     const Work& work = sends_.front();
-    complete(*send_completions_, {work.id, 0, sends_.head() == culprit ? status : Errc::flushed, work.opcode, 0});
+    complete(send_completions_, {work.id, 0, sends_.head() == culprit ? status : Errc::flushed, work.opcode, 0});
   }
   while (!receives_.empty()) complete_receive(0, Errc::flushed);
 }
@@ -178,13 +178,13 @@ void QueuePair::retire(std::uint64_t released, std::uint64_t proved) noexcept {
   for (; sends_.head() < released; sends_.pop()) {
     const Work& work = sends_.front();
     if (work.needs_proof && sends_.head() >= proved) return;
-    if (work.signalled) complete(*send_completions_, {work.id, work.local.length, Errc::ok, work.opcode, 0});
+    if (work.signalled) complete(send_completions_, {work.id, work.local.length, Errc::ok, work.opcode, 0});
   }
 }
 
 Errc QueuePair::enqueue(const rdma::SendRequest& request) noexcept {
   if (state_ < State::ready) return Errc::invalid_state;
-  if (sends_.full()) return Errc::queue_full;
+  if (!send_completions_.has_room(sends_.size())) return Errc::queue_full;
   const bool carries_bytes = request.opcode == Opcode::send || request.opcode == Opcode::write;
   if (request.opcode > Opcode::compare_swap || (request.inlined && !carries_bytes)) return Errc::invalid_argument;
 
@@ -227,8 +227,9 @@ rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> reque
   for (const rdma::ReceiveRequest& request : requests) {
     const std::uint32_t limit = limits.receive_list_length;
     std::byte* storage = &receive_lists_[receives_.place(receives_.tail()) * limit * sizeof(Piece)];
-    posted.error = receives_.full() ? Errc::queue_full
-                                    : store_list(request.local, limit, storage, receives_[receives_.tail()].local);
+    posted.error = !receive_completions_.has_room(receives_.size())
+                       ? Errc::queue_full
+                       : store_list(request.local, limit, storage, receives_[receives_.tail()].local);
     if (posted.error != Errc::ok) [[unlikely]]
       break;
     receives_.push().id = request.id;

@@ -80,14 +80,14 @@ class QueuePair final : public device::QueuePair {
     return nullptr;
   }
   void complete_receive(std::uint32_t length, Errc status = Errc::ok) noexcept {
-    complete(*receive_completions_, {receives_.front().id, length, status, rdma::Opcode::receive, 0});
+    complete(receive_completions_, {receives_.front().id, length, status, rdma::Opcode::receive, 0});
     receives_.pop();
   }
 
  private:
   enum class State : std::uint8_t { idle, connecting, ready, parting, stopped };
 
-  void complete(CompletionQueue& queue, const rdma::Completion& completion) noexcept {
+  void complete(Completer& queue, const rdma::Completion& completion) noexcept {
     // Stopping here would pull the queues from under the caller.
     if (!queue.push(completion)) [[unlikely]]
       reactor_->set_timer(overrun_timer_, {});
@@ -103,8 +103,8 @@ class QueuePair final : public device::QueuePair {
   State state_ = State::idle;
   bool waiting_for_receive_ = false;
   const std::shared_ptr<ProtectionDomain> domain_;
-  const std::shared_ptr<CompletionQueue> send_completions_;
-  const std::shared_ptr<CompletionQueue> receive_completions_;
+  Completer send_completions_;
+  Completer receive_completions_;
   const std::uint64_t number_;
   const std::uint64_t tag_;
   std::unique_ptr<Wire> wire_;

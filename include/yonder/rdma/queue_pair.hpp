@@ -15,9 +15,10 @@ class QueuePair;
 
 namespace yonder::rdma {
 
-/// A reliable, connected queue pair. Each of its two queues completes in order. After any failure it stops: what is
-/// posted, then or later, completes as `flushed`. Destruction ends all access to posted buffers before it returns,
-/// and may drop completions that were not yet polled.
+/// A reliable, connected queue pair. Each of its two queues completes in order, and a request keeps its entry until
+/// its completion has been polled. After any failure it stops: what is posted, then or later, completes as
+/// `flushed`. Destruction ends all access to posted buffers before it returns, and may drop completions that were
+/// not yet polled.
 class YONDER_API QueuePair {
  public:
   /// Consumes a resolved link or a request; if it throws, the link is left as it was. Both completion queues belong

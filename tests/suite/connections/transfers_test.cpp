@@ -214,8 +214,9 @@ TEST_P(Transfers, InABatchRunInOrderWithOneResult) {
         const Remote remote = client.offered();
         const Buffer source = client.pattern(100 * kib, 1);
         const Buffer copy = client.zeros(100 * kib);
+        const Buffer overwritten = client.pattern(100 * kib, 2);
         Batch batch = client.peer.batch();
-        batch.send(bytes_of("first")).write(client.pattern(100 * kib, 2), remote);
+        batch.send(bytes_of("first")).write(overwritten, remote);
         for (std::size_t i = 0; i < 100; ++i) batch.write(source.slice(i * kib, kib), remote.slice(i * kib, kib));
         batch.send(source.slice(0, large_message)).read(copy, remote).post().wait();
         EXPECT_TRUE(has_pattern(copy.bytes(), 1));
