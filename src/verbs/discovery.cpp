@@ -30,7 +30,7 @@ Registry& registry() {
   return *fresh.release();
 }
 
-/// Before Linux 5.12, a fork makes the parent copy pinned pages that it writes to, and the NIC keeps the old ones.
+/// On older kernels, a fork makes the parent copy pinned pages that it writes to, and the NIC keeps the old ones.
 void protect_pinned_pages() noexcept {
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0) {
     log::write(log::Area::verbs, log::Level::warn,

@@ -11,7 +11,7 @@ void QueuePair::tune(ibv_qp_attr& attributes) {
     if (gid_ && path.is_global != 0 && path.grh.sgid_index != *gid_) {
       throw make_error(Errc::no_device,
                        "the connection manager uses GID {} of {} for this address, not GID {}; name that one, or "
-                       "change the RoCE version with cma_roce_mode",
+                       "change default_roce_mode in configfs",
                        path.grh.sgid_index, domain_->nic().name(), *gid_);
     }
     attributes.min_rnr_timer = tuning_.rnr_timer;
