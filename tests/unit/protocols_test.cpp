@@ -28,7 +28,7 @@ TEST(ShmLane, CarriesRecordsWholeAndInOrderBetweenThreads) {
       const std::uint32_t length = random.below(i % 8 == 0 ? shm::Lane::largest_payload + 1 : 100);
       yield_until([&] { return writer.has_room(length); });
       std::memset(writer.take_ring(length), static_cast<int>(i), length);
-      writer.publish({shm::Kind::send, shm::Place::ring, true, 0, length, i});
+      writer.publish(shm::Record{shm::Kind::send, shm::Place::ring, true, 0, length, i});
     }
   });
   shm::LaneReader reader(*lane);
