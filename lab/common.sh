@@ -42,9 +42,10 @@ add_device() {
 
 # run_tests PROGRAM FILTER: the command line's filter, if any, replaces this one.
 run_tests() {
-  # Tests fork, so what is loaded and bound beforehand is paid for only once.
+  # Tests fork, so what is loaded and bound beforehand is paid for only once. They yield to the kernel's
+  # threads, which stand in for a NIC: that would not sit on an acknowledgement while the programs run.
   LD_BIND_NOW=1 LD_PRELOAD=$(echo /usr/lib/*/libibverbs/lib"$YONDER_TEST_DEVICE"-rdmav*.so) \
-    "$bin/$1" --gtest_filter="${filter:-$2}" || failed=1
+    chrt --idle 0 "$bin/$1" --gtest_filter="${filter:-$2}" || failed=1
 }
 
 # peer_serves NAME ADDRESS CONNECTIONS [crc]

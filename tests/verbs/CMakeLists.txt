@@ -1,3 +1,8 @@
+if(YONDER_TOOLS)
+  include(../cli/python_tests.cmake)
+  yonder_add_python_tests(cli info)
+endif()
+
 if(NOT YONDER_VERBS)
   return()
 endif()
