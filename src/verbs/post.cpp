@@ -213,9 +213,8 @@ void QueuePair::open_sinks(std::span<ibv_sge> pieces) {
 
 /// Some of the chain may be posted, without the tail that would report on it. So all of it is flushed.
 void QueuePair::post_failed(std::string_view call, int error) noexcept {
-  // An iWARP device refuses requests as soon as the stream has ended.
-  stop(traits_.iwarp && std::abs(error) == ENOTCONN ? ended_by_peer()
-                                                    : call_error(call, domain_->nic().name(), error));
+  // siw's doorbell gives -1, and fails as soon as the stream has ended.
+  stop(traits_.siw && error == -1 ? ended_by_peer() : call_error(call, domain_->nic().name(), error));
   engine().stop_failed();
 }
 
