@@ -1,7 +1,7 @@
 """Runs clang-tidy on the given files, for scripts/lint: tidy.py BUILD_DIR FILE...
 
-Most of its time goes to the standard headers, so the files of a folder are checked as one unit. A unit that fails,
-if only because two files have a private name in common, is split until the failure belongs to one file.
+Most of its time goes to the standard headers, so the files of a folder are checked as one unit. A unit that does
+not compile, perhaps because two files have a private name in common, is split.
 """
 
 import os
@@ -10,6 +10,9 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+# The tests' build puts this before each of their files.
+TEST_PRELUDE = Path(__file__).resolve().parents[1] / "tests/support/precompiled.hpp"
 
 
 def check(build: str, files: list[Path]) -> bool:
@@ -22,10 +25,12 @@ def check(build: str, files: list[Path]) -> bool:
         str(last),
         *(f"--extra-arg=-include{path}" for path in others),
     ]
+    if last.is_relative_to(TEST_PRELUDE.parents[1]):
+        command.append(f"--extra-arg-before=-include{TEST_PRELUDE}")
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode == 0:
         return True
-    if not others:
+    if not others or "[clang-diagnostic-error]" not in done.stdout:
         print(done.stdout or done.stderr, flush=True)
         return False
     blamed = [path for path in files if re.search(rf"^{re.escape(str(path))}:\d+:\d+: error", done.stdout, re.M)]
