@@ -83,12 +83,12 @@ void add_to_the_counter(End& client, Transport transport, std::size_t batches) {
   std::size_t added = 0;
   if (client.has_atomics() && offer.size() > 0) {
     const Remote counter = Remote::decode(offer);
-    // The shm peer is far quicker, and so takes its time to overlap with all of the other's run.
     for (std::size_t i = 0; i < batches; ++i, added += 100) {
       Batch batch = client.peer.batch();
       for (std::size_t k = 0; k < 100; ++k) batch.fetch_add(before.slice(8 * k, 8), counter, 1);
       batch.post().wait();
-      if (transport == Transport::shm) std::this_thread::yield();
+      // The shm peer is far quicker, and would otherwise be done before the other has begun.
+      if (transport == Transport::shm && i % 50 == 0) std::this_thread::sleep_for(1ms);
     }
   }
   client.tell(name + " added", std::to_string(added));

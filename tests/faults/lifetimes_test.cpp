@@ -83,7 +83,7 @@ TEST_P(Finished, AReadThatTimedOutTakesNothingFromATargetFrozenInMidCopy) {
       });
 }
 
-std::size_t stream_size() { return scaled(full_size() ? 256 * mib : 16 * mib); }
+std::size_t stream_size() { return std::bit_floor(scaled(full_size() ? 256 * mib : 16 * mib)); }
 
 void write_until_refused(End& client) {
   const Remote remote = client.offered();

@@ -99,8 +99,7 @@ class Model {
     const auto deadline = Clock::now() + limit(5s);
     do {
       require(Clock::now() < deadline, "something never ended");
-      const bool busy = sides_[0].end.context.poll();
-      if (!sides_[1].end.context.poll() && !busy) std::this_thread::yield();
+      for (Side& side : sides_) side.end.context.poll();
     } while (!done());
   }
 

@@ -15,9 +15,6 @@
 #include "support/resources.hpp"
 #include "support/system.hpp"
 
-// A forked child starts a thread of its own, which the thread sanitizer forbids by default.
-extern "C" const char* __tsan_default_options() { return "die_after_fork=0"; }
-
 namespace yonder::test {
 namespace {
 

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 
+#include "support/environment.hpp"
 #include "support/system.hpp"
 
 namespace yonder::test {
@@ -84,7 +86,10 @@ void set_word(std::span<std::byte> bytes, std::uint64_t value, std::size_t offse
 }
 
 __attribute__((no_sanitize("thread"))) std::uint8_t peek(Bytes bytes, std::size_t offset) {
-  return __atomic_load_n(reinterpret_cast<const std::uint8_t*>(&bytes[offset]), __ATOMIC_ACQUIRE);
+  // Not an atomic load, which the thread sanitizer would still see.
+  const std::uint8_t value = *reinterpret_cast<const volatile std::uint8_t*>(&bytes[offset]);
+  if constexpr (!sanitized) std::atomic_thread_fence(std::memory_order_acquire);
+  return value;
 }
 
 Mapping::Mapping(std::size_t size)

@@ -14,6 +14,7 @@
 #include <cstring>
 #include <fstream>
 #include <string>
+#include <thread>
 
 #include "support/play.hpp"
 #include "support/resources.hpp"
@@ -30,7 +31,11 @@ bool in_private_network = false;
 
 /// Only a process with one thread can change its user namespace.
 void be_single_threaded() {
-  if (running_threads() > 1 && __sanitizer_sandbox_on_notify != nullptr) __sanitizer_sandbox_on_notify(nullptr);
+  if (running_threads() > 1 && __sanitizer_sandbox_on_notify != nullptr) {
+    // The sanitizer heeds the call only once the program has started a thread.
+    std::thread([] {}).join();
+    __sanitizer_sandbox_on_notify(nullptr);
+  }
   sleep_until([] { return running_threads() == 1; });
 }
 

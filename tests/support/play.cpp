@@ -14,6 +14,10 @@
 #include "support/steps.hpp"
 #include "support/system.hpp"
 
+// By default the thread sanitizer forbids threads in the child of a threaded process, and delays an exit by a
+// second.
+extern "C" const char* __tsan_default_options() { return "die_after_fork=0 atexit_sleep_ms=0"; }
+
 namespace yonder::test {
 namespace {
 
