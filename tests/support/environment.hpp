@@ -50,6 +50,8 @@ bool full_size();
 bool reports_remote_errors(Transport transport);
 /// siw takes its ports from TCP, so a listener cannot have the same one on iwarp and on verbs.
 bool has_ports_of_its_own(Transport transport);
+/// siw names a region only by its pointer.
+bool takes_chosen_addresses(Transport transport);
 /// rxe does not check the bounds of a memory window.
 bool checks_grant_bounds(Transport transport);
 

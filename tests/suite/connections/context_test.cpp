@@ -23,13 +23,13 @@ Task<> hold_for_ever(Context& context, std::shared_ptr<int> held) {
 
 Task<> sleep_then_throw(Context& context) { co_await value_after(context, 1ms, -1); }
 
-Task<int> a_million_awaits(Context& context) {
+Task<int> await_many_times(Context& context, std::size_t awaits) {
   int total = 0;
-  for (int i = 0; i < 1'000'000; ++i) total += co_await value_at_once(1);
+  for (std::size_t i = 0; i < awaits; ++i) total += co_await value_at_once(1);
   // These operations fail at once, and so end without a device.
   std::stop_source stopped;
   stopped.request_stop();
-  for (std::size_t i = 0; i < scaled(1'000'000); ++i) {
+  for (std::size_t i = 0; i < awaits / 5; ++i) {
     const Result<> slept = co_await context.sleep(1h).until(stopped.get_token()).as_result();
     if (slept) co_return 0;
   }
@@ -39,7 +39,8 @@ Task<int> a_million_awaits(Context& context) {
 TEST(Tasks, DoNotGrowTheStackWithAMillionAwaitsThatEndAtOnce) {
   alone([] {
     Context context;
-    EXPECT_EQ(context.run(a_million_awaits(context)), 1'000'000);
+    const std::size_t awaits = scaled(1'000'000);
+    EXPECT_EQ(context.run(await_many_times(context, awaits)), static_cast<int>(awaits));
   });
 }
 

@@ -229,7 +229,8 @@ Task<> transfer_every_way(Connection& peer, const Buffer& local, const Remote& r
 }
 
 TEST_P(SteadyState, AllocatesNothingAtEitherEnd) {
-  const std::size_t rounds = scaled(300);
+  // The warm-up has to use each of the 32 places for a large message once.
+  const std::size_t rounds = 32 + scaled(300);
   run(
       [&](End& server) {
         server.offer(server.zeros(large_message));

@@ -107,6 +107,7 @@ TEST_P(QueueKeys, CarryAtomicsOnAlignedWordsOnly) {
 }
 
 TEST_P(QueueKeys, NameARegionByAChosenAddress) {
+  if (!takes_chosen_addresses(GetParam().transport)) return report_left_out("chosen addresses");
   static constexpr std::uint64_t chosen = std::uint64_t{0xabc} << 32;
   run(
       [](QueueEnd& server) {
