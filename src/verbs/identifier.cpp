@@ -12,6 +12,9 @@ constexpr std::string_view manager = "the RDMA connection manager";
 rdma_event_channel* create_channel() {
   rdma_event_channel* channel = rdma_create_event_channel();
   if (channel == nullptr) throw call_error("rdma_create_event_channel", manager);
+  // librdmacm opens each device once, for good. Better now than in the middle of some later connect.
+  static std::once_flag opened;
+  std::call_once(opened, [] { Handle<ibv_context*, rdma_free_devices>(rdma_get_devices(nullptr)).reset(); });
   return channel;
 }
 
