@@ -15,10 +15,13 @@ guest() {
   add_device rxe
   if [[ -z $filter ]]; then
     start_yonder_server "verbs://$guest_ip:0" yonder.log
+    local server=$!
     check "rping visits yonder ping" rping_visits_yonder "$guest_ip" yonder.log
     start_rping_server 7174
     check "yonder ping visits rping" yonder_visits_rping verbs 7174
     check "yonder info shows the device and the way to a server" info_shows_the_device_and_the_way_to_a_server
+    # A later test removes the device, which waits for all its users.
+    kill "$server"
     check "32 connections fit under ulimit -l 8192" many_connections_fit_the_default_limit
   fi
   run_tests verbs_test 'Lab.*:LabRxe.*:LabLast.*'
