@@ -112,7 +112,7 @@ class ConnectionState final : public Recipient, private Runnable {
  private:
   ConnectionState(ContextState& owner, const Settings& given, const rdma::Link& link, Opener& opener);
   ~ConnectionState();
-  void destroy() noexcept;
+  [[gnu::cold]] void destroy() noexcept;
 
   // connection_open.cpp
   static Connection create(ContextState& context, const Settings& settings, const rdma::Link& link, Opener& opener);

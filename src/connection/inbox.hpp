@@ -57,7 +57,7 @@ class Inbox {
   void release_memory() noexcept;
 
   // inbox_fetches.cpp
-  void fetch(std::uint64_t number, Receive* straight_to);
+  [[gnu::noinline]] void fetch(std::uint64_t number, Receive* straight_to);
   void on_fetched(std::uint64_t number, const Error* error) noexcept;
   void acknowledge() noexcept;
   void fetch_ahead() noexcept;

@@ -40,6 +40,7 @@ void Outbox::start(Transfer& transfer) noexcept {
     park(transfer);
     return pump();
   }
+  if (copies_at_once_ && slots_.empty() && copy_all_now(transfer)) return transfer.finish();
   if (advance(transfer) != Progress::done) park(transfer);
   if (connection_.context.chain.count > 0) ring_doorbell();
 }
@@ -72,7 +73,7 @@ Outbox::Progress Outbox::advance(Transfer& transfer) noexcept {
   return Progress::done;
 }
 
-inline void Outbox::count(const Transfer& transfer, const Step& step) noexcept {
+void Outbox::count(const Transfer& transfer, const Step& step) noexcept {
   Statistics& statistics = connection_.statistics;
   if (step.opcode == Opcode::send || step.opcode == Opcode::write) {
     ++(step.opcode == Opcode::send ? statistics.sends : statistics.writes);

@@ -70,7 +70,7 @@ class Outbox {
   [[nodiscard]] bool any_parked() const noexcept {
     return !urgent_.empty() || !reads_.empty() || !ordered_.empty();
   }
-  Progress advance(Transfer& transfer) noexcept;
+  [[gnu::noinline]] Progress advance(Transfer& transfer) noexcept;
   void count(const Transfer& transfer, const Step& step) noexcept;
   void park(Transfer& transfer) noexcept;
   static void unpark(Transfer& transfer) noexcept;
@@ -90,7 +90,9 @@ class Outbox {
 
   // outbox_copies.cpp
   Progress post_copy(Transfer& transfer, const Step& step);
-  bool copy_now(Transfer& transfer, const Step& step);
+  /// Carries out the leading steps that need no slot and no key, and returns whether that was all.
+  bool copy_all_now(Transfer& transfer) noexcept;
+  bool copy_now(Transfer& transfer, const Step& step, std::optional<std::uint32_t> key) noexcept;
   Progress post_grant(Transfer& transfer, const Step& step);
   void bind(Transfer& transfer, rdma::MemoryWindow& window, const Step& memory, Access access);
 

@@ -16,22 +16,36 @@ rdma::SendRequest& aim(rdma::SendRequest& request, const Step& step, std::uint64
   return request;
 }
 
+bool is_adopted(const Step& step) noexcept { return step.block != nullptr && step.block->adopted(); }
+
 }  // namespace
 
-inline bool Outbox::copy_now(Transfer& transfer, const Step& step) {
-  // Another thread may end an adoption, so the device has to check its key. Pool memory is held by the transfer.
-  const bool keyed = step.block != nullptr && step.block->adopted();
+[[gnu::always_inline]] inline bool Outbox::copy_now(Transfer& transfer, const Step& step,
+                                                    std::optional<std::uint32_t> key) noexcept {
   const rdma::Piece piece{step.block == nullptr ? address_of(&transfer.word) : address_of(step.data),
-                          static_cast<std::uint32_t>(step.size), keyed ? step.block->key(connection_.device) : 0};
-  rdma::SendRequest request{.inlined = !keyed, .local = {&piece, 1}};
-  if (!pair_->try_now(aim(request, step, 0))) return false;
+                          static_cast<std::uint32_t>(step.size), key.value_or(0)};
+  rdma::SendRequest request{.inlined = !key, .local = {&piece, 1}};
+  if (step.size > chunk_size || !pair_->try_now(aim(request, step, 0))) return false;
   connection_.context.spend_on_copy(step.size);
   return true;
 }
 
+bool Outbox::copy_all_now(Transfer& transfer) noexcept {
+  for (const Step& step : transfer.steps) {
+    const bool one_sided = step.opcode != rdma::Opcode::send && step.opcode != rdma::Opcode::bind;
+    if (!one_sided || is_adopted(step) || !copy_now(transfer, step, {})) return false;
+    transfer.started = true;
+    ++transfer.next;
+    count(transfer, step);
+  }
+  return true;
+}
+
 Outbox::Progress Outbox::post_copy(Transfer& transfer, const Step& step) {
-  if (copies_at_once_ && slots_.empty() && transfer.posted_bytes == 0 && step.size <= chunk_size &&
-      copy_now(transfer, step)) {
+  // Another thread may end an adoption, so the device has to check its key. Pool memory is held by the transfer.
+  if (copies_at_once_ && slots_.empty() && transfer.posted_bytes == 0 &&
+      copy_now(transfer, step,
+               is_adopted(step) ? std::optional(step.block->key(connection_.device)) : std::nullopt)) {
     return Progress::done;
   }
   if (!has_slots(1)) return Progress::needs_slot;

@@ -144,7 +144,7 @@ void Outbox::post_protocol(Type type, Bytes body, const Step& like) {
 void Outbox::post_duties() noexcept {
   try {
     if (control_due() && has_slots(1)) {
-      post_protocol(end_due_ ? Type::end : Type::control, {}, {.opcode = rdma::Opcode::send});
+      post_protocol(end_due_ ? Type::end : Type::control, {}, Step(rdma::Opcode::send));
       end_due_ = false;
     }
     for (; fetched_offers_ > 0 && has_slots(1); --fetched_offers_) {

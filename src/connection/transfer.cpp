@@ -30,16 +30,20 @@ Transfer& Transfer::make(ConnectionState& connection) {
   return *transfer;
 }
 
+void Transfer::shrink() noexcept {
+  grant = {};
+  window = nullptr;
+  if (steps.capacity() > most_kept_steps) steps = std::vector<Step>();
+  if (copied.size() > most_kept_bytes) copied = std::vector<std::byte>();
+}
+
 void Transfer::dispose() noexcept {
   for (const Step& step : steps) {
     if (step.block != nullptr) context_->leases.release(*step.block);
   }
   steps.clear();
   if (window != nullptr || steps.capacity() > most_kept_steps || copied.size() > most_kept_bytes) [[unlikely]] {
-    grant = {};
-    window = nullptr;
-    if (steps.capacity() > most_kept_steps) steps = std::vector<Step>();
-    if (copied.size() > most_kept_bytes) copied = std::vector<std::byte>();
+    shrink();
   }
   copied_size = next = posted_bytes = 0;
   started = internal = sends = writes = false;
@@ -50,17 +54,21 @@ void Transfer::dispose() noexcept {
 }
 
 template <class Build>
-inline void Transfer::checked(Build build) noexcept {
+[[gnu::always_inline]] inline void Transfer::checked(Build build) noexcept {
   try {
     build();
   } catch (...) {
-    set_error(current_error().prefixed(connection_->name));
-    ++connection_->statistics.errors;
+    note_invalid_step();
   }
 }
 
+void Transfer::note_invalid_step() noexcept {
+  if (error == nullptr) ++connection_->statistics.errors;
+  set_error(current_error().prefixed(connection_->name));
+}
+
 inline Step& Transfer::add(Opcode opcode, Block* block, std::byte* data, std::uint64_t size) {
-  Step& step = steps.emplace_back(Step{.opcode = opcode, .block = block, .data = data, .size = size});
+  Step& step = steps.emplace_back(opcode, block, data, size);
   if (block != nullptr) context_->leases.retain(*block);
   return step;
 }
@@ -182,6 +190,10 @@ void Transfer::add_internal_read(Block* block, std::byte* data, std::uint64_t si
 void Transfer::begin() noexcept {
   if (connection_->takes(*this)) [[likely]]
     return connection_->outbox.start(*this);
+  refuse();
+}
+
+void Transfer::refuse() noexcept {
   set_error(connection_->refusal());
   conclude();
 }

@@ -12,6 +12,10 @@ class ConnectionState;
 
 /// One send, write, read, atomic or grant.
 struct Step {
+  explicit Step(rdma::Opcode kind, Block* owner = nullptr, std::byte* start = nullptr,
+                std::uint64_t length = 0) noexcept
+      : opcode(kind), block(owner), data(start), size(length) {}
+
   rdma::Opcode opcode;
   bool fenced = false;
   bool unconfirmed = false;
@@ -91,7 +95,10 @@ class Transfer final : public OperationState, public Hook<Writing> {
   Step& add(rdma::Opcode opcode, Block* block, std::byte* data, std::uint64_t size);
   Step& add(rdma::Opcode opcode, const Buffer& buffer, bool for_writing);
   void check_message(std::uint64_t size);
-  void conclude_rarely() noexcept;
+  [[gnu::noinline]] void conclude_rarely() noexcept;
+  [[gnu::cold]] void note_invalid_step() noexcept;
+  [[gnu::cold]] void refuse() noexcept;
+  [[gnu::cold]] void shrink() noexcept;
 
   ConnectionState* connection_ = nullptr;
   Observer observer_ = nullptr;

@@ -18,7 +18,7 @@ class Gate {
   /// An application thread's stay.
   class Section {
    public:
-    explicit Section(Gate& gate) noexcept : gate_(gate) {
+    [[gnu::always_inline]] explicit Section(Gate& gate) noexcept : gate_(gate) {
       if (gate.shared_) [[unlikely]] {
         gate.lock();
         return;
@@ -29,7 +29,7 @@ class Gate {
     }
     Section(const Section&) = delete;
     Section& operator=(const Section&) = delete;
-    ~Section() {
+    [[gnu::always_inline]] ~Section() {
       if (gate_.shared_) [[unlikely]] {
         gate_.unlock();
       } else {
@@ -45,7 +45,7 @@ class Gate {
   /// `resume` and `unlock`; `resume` fails once the owner is back.
   bool take_over() noexcept;
   bool resume() noexcept;
-  void unlock() noexcept;
+  [[gnu::noinline]] void unlock() noexcept;
 
   /// Returns once every stay that may have missed the caller's earlier stores has ended. Not from inside a stay.
   void wait_for_stays() const noexcept;
@@ -54,8 +54,8 @@ class Gate {
   static void step(std::atomic<std::uint64_t>& steps) noexcept {
     steps.store(steps.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
-  void lock() noexcept;
-  void reclaim() noexcept;
+  [[gnu::noinline]] void lock() noexcept;
+  [[gnu::cold]] void reclaim() noexcept;
 
   const bool shared_;
   const bool light_;

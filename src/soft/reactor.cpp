@@ -52,11 +52,11 @@ Reactor::Reactor(const rdma::EngineOptions& options)
 }
 
 bool Reactor::turn() noexcept {
+  now_ = rough_nanoseconds();
   bool worked = false;
   active_.for_each([&](Source& source) {
     if (source.poll()) worked = source.busy_ = true;
   });
-  now_ = rough_nanoseconds();
   const bool several_talk = now_ - last_change_of_talker_ < sweep_interval;
   if (active_.empty() || several_talk || now_ - last_check_ >= check_interval) [[unlikely]] {
     worked = check_descriptors() || worked;

@@ -112,7 +112,7 @@ class Reactor {
 
  private:
   friend Source;
-  bool check_descriptors() noexcept;
+  [[gnu::noinline]] bool check_descriptors() noexcept;
   void park_idle() noexcept;
   void wake_application() noexcept;
 

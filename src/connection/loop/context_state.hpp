@@ -131,7 +131,7 @@ class ContextState final : public Mailbox {
 
   ~ContextState() = default;
   void run_ready() noexcept;
-  bool do_chores() noexcept;
+  [[gnu::noinline]] bool do_chores() noexcept;
   std::vector<Function<>> take_posted() noexcept;
   bool take_mail() noexcept;
   void pace(bool worked) noexcept;

@@ -83,8 +83,8 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   void replace_error(const Error& failure) noexcept { error = &error_.emplace(failure); }
   /// Makes it as new, for reuse.
   void reset() noexcept {
-    error = nullptr;
-    error_.reset();
+    if (std::exchange(error, nullptr) != nullptr) [[unlikely]]
+      drop_error();
     phase_ = Phase::fresh;
     told_ = Told::nobody;
     if (bounded_) [[unlikely]]
@@ -104,9 +104,10 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
     void operator()() const noexcept;
   };
 
-  void start_rarely() noexcept;
-  void arm_bounds() noexcept;
-  void drop_bounds() noexcept;
+  [[gnu::noinline]] void start_rarely() noexcept;
+  [[gnu::noinline]] void arm_bounds() noexcept;
+  [[gnu::noinline]] void drop_bounds() noexcept;
+  [[gnu::cold]] void drop_error() noexcept { error_.reset(); }
   void schedule() noexcept;
   void detach_without_context() noexcept;
   void on_deadline() noexcept { interrupt(Interruption::deadline); }

@@ -85,7 +85,7 @@ struct Block : Hook<> {
   [[nodiscard]] bool adopted() const noexcept { return slab == nullptr; }
   void retain() noexcept { references.fetch_add(1, std::memory_order_relaxed); }
   /// Returns the references that are left.
-  std::uint32_t release() noexcept;
+  [[gnu::noinline]] std::uint32_t release() noexcept;
 
   /// Registers on first use.
   std::uint32_t key(const DeviceUse& use) {

@@ -17,7 +17,8 @@ constexpr Access local_right(Opcode opcode) noexcept {
 
 }  // namespace
 
-inline Fault Wire::reach(Opcode opcode, std::uint32_t key, std::uint64_t address, std::uint32_t length) noexcept {
+[[gnu::always_inline]] inline Fault Wire::reach(Opcode opcode, std::uint32_t key, std::uint64_t address,
+                                                std::uint32_t length) noexcept {
   if (!peer_.look_up(key)) [[unlikely]]
     return Fault::bad_key;
   const Fault fault = peer_.view().check(peer_number_, address, length, remote_right(opcode));
@@ -25,7 +26,7 @@ inline Fault Wire::reach(Opcode opcode, std::uint32_t key, std::uint64_t address
   return (address | address_of(peer_.at(address))) % 8 == 0 ? Fault::none : Fault::bad_request;
 }
 
-inline bool Wire::carry_out(const Direct& direct) noexcept {
+[[gnu::always_inline]] inline bool Wire::carry_out(const Direct& direct) noexcept {
   std::byte* remote = peer_.at(direct.address);
   const auto allowed = [&] { return peer_.view().guard.live() && !peer_ended(); };
   if (direct.opcode == Opcode::read) {
@@ -53,9 +54,20 @@ inline bool Wire::carry_out(const Direct& direct) noexcept {
 
 bool Wire::try_now(const rdma::SendRequest& request) noexcept {
   wake_up();
-  const Opcode opcode = request.opcode;
-  if (opcode == Opcode::send) return send_now(request);
-  if (request.local.size() != 1 || opcode > Opcode::compare_swap) return false;
+  switch (request.opcode) {
+    case Opcode::send: return send_now(request);
+    case Opcode::write: return copy_now<Opcode::write>(request);
+    case Opcode::read: return copy_now<Opcode::read>(request);
+    case Opcode::fetch_add: return copy_now<Opcode::fetch_add>(request);
+    case Opcode::compare_swap: return copy_now<Opcode::compare_swap>(request);
+    default: return false;
+  }
+}
+
+template <Opcode Which>
+bool Wire::copy_now(const rdma::SendRequest& request) noexcept {
+  constexpr Opcode opcode = Which;
+  if (request.local.size() != 1) return false;
   const rdma::Piece& piece = request.local.front();
   if (is_atomic(opcode) ? piece.length != 8 : piece.length > piece_size) return false;
   std::byte* local =

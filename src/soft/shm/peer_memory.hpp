@@ -22,7 +22,7 @@ class PeerMemory {
   [[nodiscard]] std::byte* at(std::uint64_t address) const noexcept { return start_ + (address - view_.address); }
 
  private:
-  bool load(std::uint32_t key) noexcept;
+  [[gnu::noinline]] bool load(std::uint32_t key) noexcept;
   std::span<std::byte> map_segment();
 
   KeyView view_;

@@ -42,7 +42,7 @@ void Wire::stop_sleeping() noexcept {
 }
 
 bool Wire::poll() noexcept {
-  flush();
+  if (unannounced_ != 0) flush();
   // Looked at first: whatever the peer wrote before it ended is then seen below.
   const bool ended = peer_ended();
   bool worked = !blocked_ && reader_.peek() != nullptr && receive();

@@ -17,7 +17,7 @@ class Wire final : public soft::Wire {
 
   void on_ready(std::uint32_t events) noexcept override;
   bool poll() noexcept override;
-  void flush() noexcept override;
+  [[gnu::noinline]] void flush() noexcept override;
   bool park() noexcept override;
 
   void on_sends_posted() noexcept override;
@@ -68,8 +68,8 @@ class Wire final : public soft::Wire {
       flush();
   }
   [[nodiscard]] bool peer_ended() const noexcept { return hung_up_ || in_.ended.load() != 0; }
-  void follow_peer_end() noexcept;
-  void refuse(Fault fault, std::uint16_t number) noexcept;
+  [[gnu::cold]] void follow_peer_end() noexcept;
+  [[gnu::cold]] void refuse(Fault fault, std::uint16_t number) noexcept;
   /// The request in hand fails the checks that the peer would make.
   void refuse_own(Fault fault) noexcept;
 
@@ -78,10 +78,13 @@ class Wire final : public soft::Wire {
   Fault reach(rdma::Opcode opcode, std::uint32_t key, std::uint64_t address, std::uint32_t length) noexcept;
   bool carry_out(const Direct& direct) noexcept;
   bool advance_directly(const Work& work) noexcept;
-  bool send_now(const rdma::SendRequest& request) noexcept;
+  /// A copy for each opcode, since this is most of the cost of a small operation.
+  template <rdma::Opcode Which>
+  [[gnu::noinline]] bool copy_now(const rdma::SendRequest& request) noexcept;
+  [[gnu::noinline]] bool send_now(const rdma::SendRequest& request) noexcept;
 
   // initiator.cpp
-  bool transmit() noexcept;
+  [[gnu::noinline]] bool transmit() noexcept;
   bool advance_request() noexcept;
   bool push_bytes(Work& work) noexcept;
   bool push_question(const Work& work) noexcept;
@@ -105,15 +108,15 @@ class Wire final : public soft::Wire {
     changed(wants_records);
   }
   [[nodiscard]] std::optional<std::uint64_t> request_numbered(std::uint16_t number) const noexcept;
-  Fault take_answer(const Record& record, Bytes payload) noexcept;
+  [[gnu::noinline]] Fault take_answer(const Record& record, Bytes payload) noexcept;
 
   // target.cpp
-  bool receive() noexcept;
+  [[gnu::noinline]] bool receive() noexcept;
   Fault find_payload(const Cell& cell, const Record& record, const Operands& operands, Bytes& payload) noexcept;
   [[nodiscard]] bool withdrawn(const Record& record) const noexcept;
   Fault take_send(const Record& record, Bytes payload) noexcept;
-  Fault take_write(const Record& record, const Operands& operands, Bytes payload) noexcept;
-  Fault take_question(const Record& record, const Operands& operands) noexcept;
+  [[gnu::noinline]] Fault take_write(const Record& record, const Operands& operands, Bytes payload) noexcept;
+  [[gnu::noinline]] Fault take_question(const Record& record, const Operands& operands) noexcept;
   Fault owe(const Answer& answer) noexcept;
   bool advance_answer() noexcept;
 
