@@ -70,7 +70,7 @@ class UcxSetting:
         environment.update(item.partition("=")[::2] for item in self.environment.split())
         output = run_pair([*common, str(setup.cpus[1])], port, client, 20 + 4 * setup.duration, environment)
         # The last field is the overall message rate, which has more digits than the latency.
-        rates = re.findall(r"^\d+(?:,[\d.]+){6},(\d+)$", output, re.MULTILINE)
+        rates = re.findall(r"^ *\d+(?:,[\d.]+){6},(\d+)$", output, re.MULTILINE)
         if not rates or int(rates[-1]) == 0:
             raise Failure(f"{self} printed no result: {output.strip()}")
         return 1e6 / int(rates[-1])
