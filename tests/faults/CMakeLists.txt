@@ -7,4 +7,4 @@ yonder_compile_together(faults_test holdings.cpp model.cpp system_calls.cpp ${te
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS system_calls.cpp)
 file(STRINGS system_calls.cpp calls REGEX "^YONDER_DIVERT\\(")
 list(TRANSFORM calls REPLACE "^YONDER_DIVERT\\(([a-z0-9_]+),.*" "LINKER:--wrap=\\1")
-target_link_options(faults_test PRIVATE ${calls})
+target_link_options(faults_test PRIVATE ${calls} LINKER:--wrap=pipe)

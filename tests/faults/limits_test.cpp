@@ -5,6 +5,19 @@
 #include "support/resources.hpp"
 #include "support/sockets.hpp"
 
+// The undefined-behaviour sanitizer probes memory through a pipe, and reports a sound object as bad if it gets
+// none. So it alone may pass the limit on descriptors.
+extern "C" int __real_pipe(int* ends);
+extern "C" int __wrap_pipe(int* ends) {
+  rlimit limits{};
+  getrlimit(RLIMIT_NOFILE, &limits);
+  const rlimit highest{limits.rlim_max, limits.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &highest);
+  const int result = __real_pipe(ends);
+  setrlimit(RLIMIT_NOFILE, &limits);
+  return result;
+}
+
 namespace yonder::test {
 namespace {
 
@@ -272,7 +285,6 @@ TEST_P(SoftLimits, OnDescriptorsAreNamedWhenTheyStopAConnectOrAListen) {
     const std::string address = client.server_address();
     const std::string own = address_on(client.transport);
     std::vector<File> hoard = hoard_descriptors();
-    // No check here: the undefined-behaviour sanitizer needs a descriptor for some.
     const Result<Connection> connected = client.context.connect(address).result();
     const Error listened = ending_of([&] { return client.context.listen(own); });
     hoard.clear();

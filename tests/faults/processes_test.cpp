@@ -15,6 +15,10 @@
 #include "support/resources.hpp"
 #include "support/system.hpp"
 
+// A forked child lacks its parent's threads, so the leak checker would count what only their stacks point to.
+static bool lost_threads_in_a_fork = false;
+extern "C" int __lsan_is_turned_off() { return lost_threads_in_a_fork ? 1 : 0; }
+
 namespace yonder::test {
 namespace {
 
@@ -32,6 +36,7 @@ TEST_P(Processes, ThatForkKeepTheirTrafficWhileTheChildHasItsOwn) {
     const std::string address = client.server_address();
     for (const bool tidy : {false, true}) {
       const pid_t child = fork_child([&] {
+        lost_threads_in_a_fork = true;
         EXPECT_FALSE(inherited->domain() == Domain::process_default());
         if (tidy) {
           client.peer = {};

@@ -15,8 +15,8 @@
 namespace yonder::test {
 namespace {
 
-/// A socket that `attach`, which is bind or connect, has tied to a port of the host.
-File open_socket(std::uint16_t port, int (*attach)(int, const sockaddr*, socklen_t)) {
+/// A socket that is connected to a port of the host, or for port 0 bound to a free one.
+File open_socket(std::uint16_t port) {
   addrinfo wanted{};
   wanted.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV;
   addrinfo* found = nullptr;
@@ -28,7 +28,11 @@ File open_socket(std::uint16_t port, int (*attach)(int, const sockaddr*, socklen
   // Accepted sockets inherit it.
   const int yes = 1;
   must(setsockopt(opened.get(), IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes), "setsockopt");
-  must(attach(opened.get(), address->ai_addr, address->ai_addrlen), "bind or connect");
+  if (port == 0) {
+    must(bind(opened.get(), address->ai_addr, address->ai_addrlen), "bind");
+  } else {
+    must(connect(opened.get(), address->ai_addr, address->ai_addrlen), "connect");
+  }
   return opened;
 }
 
@@ -44,7 +48,7 @@ std::uint16_t port_of(const File& socket) {
   return ntohs(address.sin6_port);
 }
 
-File tcp_bound() { return open_socket(0, bind); }
+File tcp_bound() { return open_socket(0); }
 
 File tcp_listener() {
   File listener = tcp_bound();
@@ -56,7 +60,7 @@ File tcp_accept(const File& listener) {
   return {accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"};
 }
 
-File tcp_connect(std::uint16_t port) { return open_socket(port, connect); }
+File tcp_connect(std::uint16_t port) { return open_socket(port); }
 
 std::string own_listening_address() {
   for (const std::string& name : entries_of("/proc/self/fd")) {
