@@ -98,7 +98,7 @@ void add_to_the_counter(End& client, Transport transport, std::size_t batches) {
 TEST_P(MixedAtomics, OfAShmPeerAndANetworkPeerAreExactOrRefused) {
   const Transport network = GetParam().transport;
   if (!has_ports_of_its_own(network)) return report_left_out("ports apart from TCP's");
-  const std::size_t batches = scaled(network == Transport::verbs ? 200 : 10'000);
+  const std::size_t batches = scaled(network == Transport::verbs ? 200 : full_size() ? 10'000 : 2000);
   const auto server = [&](End& end) {
     end.listen(unpinned_address());
     const Buffer counter = end.zeros(8);

@@ -180,7 +180,7 @@ TEST_P(Limits, OnConnectionsRejectUntilOneHasEnded) {
 
 TEST_P(SoftLimits, OnHandshakesBoundAThousandPeersThatSayNothing) {
   settings.server.max_handshakes = 32;
-  settings.server.handshake_timeout = short_keepalive();
+  settings.server.handshake_timeout = 1h;
   run_unconnected(
       [](End& server) {
         echo_for_everyone(server);
@@ -201,13 +201,23 @@ TEST_P(SoftLimits, OnHandshakesBoundAThousandPeersThatSayNothing) {
           if (i >= 64) sleep_until([&] { return has_hung_up(silent[i - 64]); });
         }
         client.peer = client.meet();
-        const auto start = Clock::now();
         expect_echoes(client, client.peer, 10);
         client.tell("served");
-        client.serve_until([&] { return std::ranges::all_of(std::span(silent).last(64), has_hung_up); });
-        expect_within(start, short_keepalive() + limit(500ms));
-        expect_echoes(client, client.peer, 1);
+        client.serve_until("server done");
       });
+}
+
+TEST_P(SoftLimits, OnAHandshakesTimeDropAPeerThatSaysNothing) {
+  settings.server.handshake_timeout = 100ms;
+  run_unconnected([](End& server) { server.tell("socket", own_listening_address()); },
+                  [](End& client) {
+                    const std::string address = client.serve_until("socket");
+                    const auto start = Clock::now();
+                    const File silent = connect_silently(address);
+                    sleep_until([&silent] { return has_hung_up(silent); });
+                    EXPECT_GE(Clock::now() - start, 100ms);
+                    expect_within(start, limit(1s));
+                  });
 }
 
 TEST_P(SoftLimits, BoundAPeerThatNeverReadsItsResponses) {
