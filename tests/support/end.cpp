@@ -46,10 +46,13 @@ Buffer End::pattern(std::size_t size, std::size_t seed) {
 
 Grant& End::offer(const Buffer& buffer, Access access) {
   Grant& grant = grants.emplace_back(peer.grant(buffer, access).wait());
-  // A peer that misuses the grant at once can break the connection before this send is acknowledged.
-  const Result<> sent = peer.send(grant.remote().encode()).result();
-  if (!sent && sent.error().outcome() == Outcome::not_started) throw Error(sent.error());
+  provoke(grant.remote().encode());
   return grant;
+}
+
+void End::provoke(Bytes message) {
+  const Result<> sent = peer.send(message).result();
+  if (!sent && sent.error().outcome() == Outcome::not_started) throw Error(sent.error());
 }
 
 Remote End::offered() { return Remote::decode(peer.receive().wait()); }

@@ -51,6 +51,8 @@ class End {
   /// Grants the buffer to the peer and sends it the descriptor, which it gets from `offered`.
   Grant& offer(const Buffer& buffer, Access access = all_rights);
   Remote offered();
+  /// Sends a message on which the peer may break the connection, and so before the send is acknowledged.
+  void provoke(Bytes message);
 
   /// Announces a step. Like the waits below it passes through the library, which orders this thread's use of
   /// granted memory with the standby thread's.

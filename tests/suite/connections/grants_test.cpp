@@ -128,7 +128,7 @@ TEST_P(Grants, EndWithARevokeOrWithTheirDestructionOnAnyThread) {
           } else {
             std::jthread([&grant] { grant = {}; }).join();
           }
-          server.peer.send(way).wait();
+          server.provoke(bytes_of(way));
           server.expect_broken();
           server.peer = server.meet();
         }
@@ -232,7 +232,7 @@ TEST_P(Grants, ThatAreSharedByAnotherDomainAreClosed) {
         const Buffer memory = other.allocate(page);
         fill_pattern(memory.bytes(), 1);
         const Grant share = other.share(memory, all_rights).wait();
-        server.peer.send(share.remote().encode()).wait();
+        server.provoke(share.remote().encode());
         server.expect_broken();
       },
       [](End& client) { expect_closed_to(client, client.offered()); });
@@ -272,7 +272,7 @@ TEST_P(ReusedMemory, IsClosedToAGrantOfAnyAge) {
             ASSERT_EQ(grant.remote().address(), old.address()) << "the pool should hand out the same slice";
             ASSERT_NE(grant.remote().key(), old.key()) << "after " << i + 1 << " grants";
           }
-          server.peer.send("reused").wait();
+          server.provoke(bytes_of("reused"));
           server.expect_broken();
           server.peer = server.meet();
         }
@@ -299,7 +299,7 @@ TEST_P(ReusedMemory, IsClosedToEveryEarlierShare) {
           share.revoke().wait();
         }
         const Grant share = server.domain.share(server.pattern(page, 2), all_rights).wait();
-        server.peer.send(share.remote().encode()).wait();
+        server.provoke(share.remote().encode());
         for (std::size_t i = 0; i < count; ++i) {
           server.peer = server.meet();
           server.expect_broken();

@@ -23,7 +23,7 @@ TEST_P(Order, PutsDataBeforeItsNoticeAndNothingPastTheGrant) {
           // The end first: it would be the last to come.
           ASSERT_TRUE(has_pattern(granted.bytes().last(64), 1, round + mib - 64));
           ASSERT_TRUE(has_pattern(granted.bytes(), 1, round));
-          server.peer.send("next").wait();
+          server.provoke(bytes_of("next"));
         }
         if (!checks_grant_bounds(server.transport)) return;
         server.expect_broken();
