@@ -36,6 +36,12 @@ class List {
   [[nodiscard]] T& front() const noexcept { return static_cast<T&>(*head_.next_); }
   [[nodiscard]] T& back() const noexcept { return static_cast<T&>(*head_.previous_); }
 
+  /// The item after `item`, or null.
+  [[nodiscard]] T* after(const T& item) const noexcept {
+    Hook<Tag>* next = static_cast<const Hook<Tag>&>(item).next_;
+    return next == &head_ ? nullptr : static_cast<T*>(next);
+  }
+
   /// Takes the item out of the list that it was in.
   void push_back(T& item) noexcept {
     Hook<Tag>& hook = item;

@@ -15,6 +15,7 @@ void Inbox::open(std::uint32_t window, std::uint32_t size) {
   managed_ = connection_.managed();
   // On shm a fetch is a copy by this thread, so doing it early only pushes it out of the cache.
   eager_ = connection_.transport != Transport::shm;
+  takes_directly_ = managed_ && connection_.transport == Transport::shm;
   const std::uint32_t count = managed_ ? window + managed::spare_receives(window) : window;
   slot_size_ = managed_ ? size + managed::Header::size : size;
   repost_threshold_ = managed_ ? std::max(window / 4, 1U) : 1;
@@ -70,9 +71,7 @@ void Inbox::on_completion(const rdma::Completion& completion) noexcept {
     return;
   if (!take_send(static_cast<std::uint32_t>(completion.id % ConnectionState::receive_flag), completion.length))
       [[unlikely]] {
-    broken_ = true;
-    connection_.fail(
-        {Errc::protocol, "the peer broke the managed protocol: a malformed, oversized or uncredited message"});
+    on_violation();
   }
 }
 
@@ -107,13 +106,59 @@ inline bool Inbox::take_send(std::uint32_t slot, std::uint32_t length) noexcept 
   arrival.notice = header.notice;
   arrival.slot = slot;
   arrival.message = message;
-  if ((header.credits != 0 || header.fetched != 0) && !connection_.outbox.take_returns(header)) return false;
+  if (header.returns_any() && !connection_.outbox.take_returns(header)) return false;
   deliver();
   return true;
 }
 
+/// A receive that follows a send probably waits for its answer, which on shm comes sooner than a turn of the loop
+/// would show it. So it looks for a few microseconds, if nothing else wants to run and that has paid lately.
+inline unsigned Inbox::tries_for_answer() noexcept {
+  const std::uint64_t sends = connection_.statistics.sends;
+  if (std::exchange(sends_at_last_receive_, sends) == sends || connection_.context.has_ready_work()) return 1;
+  return missed_answers_ < 4 || ++missed_answers_ % 32 == 0 ? 128 : 1;
+}
+
+inline bool Inbox::take_directly(Receive& receive) noexcept {
+  using Found = rdma::Taken::Found;
+  if (receive.block != nullptr && receive.block->adopted()) return false;
+  std::array<std::byte, 64> send;
+  const std::uint64_t most = std::min<std::uint64_t>(receive.in_place ? receive.room.size() : send.size(),
+                                                     connection_.settings.max_message_size);
+  const auto room = std::span(send).first(std::min<std::size_t>(send.size(), managed::Header::size + most));
+  const unsigned tries = tries_for_answer();
+  rdma::Taken taken{Found::nothing_yet};
+  for (unsigned i = 0; i < tries && taken.found == Found::nothing_yet; ++i) {
+    taken = connection_.pair().take_now(static_cast<std::byte>(managed::Type::message), room);
+  }
+  if (tries > 1) missed_answers_ = taken.found == Found::nothing_yet ? missed_answers_ + 1 : 0;
+  if (taken.found != Found::send) return false;
+
+  const auto header = managed::Header::decode(room.first(taken.length));
+  if (!header || (header->returns_any() && !connection_.outbox.take_returns(*header))) [[unlikely]] {
+    on_violation();
+    return false;
+  }
+  receive.size = taken.length - managed::Header::size;
+  copy_bytes(receive.in_place ? receive.room.data() : Internals::fill(receive.message, receive.size, false),
+             &send[managed::Header::size], receive.size);
+  ++taken_directly_;
+  ++all_taken_directly_;
+  finish(receive);
+  return true;
+}
+
+void Inbox::on_violation() noexcept {
+  broken_ = true;
+  connection_.fail(
+      {Errc::protocol, "the peer broke the managed protocol: a malformed, oversized or uncredited message"});
+}
+
 void Inbox::start(Receive& receive) noexcept {
   in_place_lately_ = receive.in_place;
+  if (takes_directly_ && arrivals_.empty() && waiting_.empty() && !halted_ && !peer_ended_ &&
+      take_directly(receive))
+    return;
   waiting_.push_back(receive);
   if (!arrivals_.empty() || peer_ended_ || halted_) deliver();
 }
@@ -137,6 +182,8 @@ void Inbox::deliver() noexcept {
 
 /// Returns false if the receive has to wait. If it throws, the message stays.
 inline bool Inbox::hand_over(Receive& receive, Arrival& arrival) {
+  if (receive.landing) [[unlikely]]
+    return false;
   if (receive.in_place && arrival.message.size > receive.room.size()) [[unlikely]] {
     throw make_error(Errc::message_too_large,
                      "the next message has {} bytes but the buffer only {}; it stays for the next receive",
@@ -179,18 +226,25 @@ inline void Inbox::copy_out(Receive& receive, Arrival& arrival) {
 void Inbox::pop(Receive& receive) noexcept {
   Arrival& arrival = arrivals_.front();
   receive.size = arrival.message.size;
-  ++connection_.statistics.receives;
-  connection_.statistics.bytes_in += receive.size;
-  connection_.context.spend_on_copy(receive.size);
   if (arrival.stage != Stage::in_slot) [[unlikely]] {
     held_bytes_ -= receive.size;
     arrival.fetched = {};
   }
   spent_.push_back(arrival.slot);
   arrivals_.pop();
+  finish(receive);
+}
+
+[[gnu::always_inline]] inline void Inbox::finish(Receive& receive) noexcept {
+  ++connection_.statistics.receives;
+  connection_.statistics.bytes_in += receive.size;
+  connection_.context.spend_on_copy(receive.size);
   receive.finish();
-  if (spent_.size() < repost_threshold_) return;
-  const auto credits = static_cast<std::uint32_t>(spent_.size());
+  if (spent_.size() + taken_directly_ >= repost_threshold_) give_credit();
+}
+
+void Inbox::give_credit() noexcept {
+  const auto credits = static_cast<std::uint32_t>(spent_.size()) + std::exchange(taken_directly_, 0);
   post(spent_);
   spent_.clear();
   if (managed_) connection_.outbox.owe(credits, 0);
@@ -201,7 +255,9 @@ void Inbox::end(const Error& cause) noexcept {
   idle_timer_.cancel();
   overdue_timer_.cancel();
   unacknowledged_ = 0;
-  if (Receive* receive = std::exchange(fetching_for_, nullptr)) receive->fail(cause.with(Outcome::unknown));
+  for (std::uint64_t i = arrivals_.head(); i != arrivals_.tail(); ++i) {
+    if (Receive* receive = end_landing(arrivals_[i])) receive->fail(cause.with(Outcome::unknown));
+  }
   // Nothing may be received after a gap.
   for (std::uint64_t i = arrivals_.head(); i != arrivals_.tail(); ++i) {
     if (arrivals_[i].stage != Stage::offered && arrivals_[i].stage != Stage::fetching) continue;
@@ -212,7 +268,7 @@ void Inbox::end(const Error& cause) noexcept {
 }
 
 bool Inbox::cancel_waiting(const Error& why) noexcept {
-  if (fetching_for_ != nullptr) return false;
+  if (landing_ > 0) return false;
   while (!waiting_.empty()) waiting_.front().fail(why);
   return true;
 }

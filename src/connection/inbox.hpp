@@ -22,7 +22,7 @@ class Inbox {
 
   [[nodiscard]] bool drained() const noexcept { return posted_ == 0; }
   /// Grows with each message that arrives.
-  [[nodiscard]] std::uint64_t progress() const noexcept { return arrivals_.tail(); }
+  [[nodiscard]] std::uint64_t progress() const noexcept { return arrivals_.tail() + all_taken_directly_; }
 
   void halt() noexcept { halted_ = true; }
   /// The queue pair is gone. What has arrived whole can still be received, and `cause` follows it.
@@ -44,11 +44,17 @@ class Inbox {
     std::uint32_t slot = 0;
     managed::Offer message;  ///< Only the size, unless it was offered.
     Buffer fetched;
+    Receive* landing_in = nullptr;  ///< Whose buffer it is being fetched into, if not into `fetched`.
   };
 
   // inbox.cpp
   bool take_send(std::uint32_t slot, std::uint32_t length) noexcept;
-  void deliver() noexcept;
+  bool take_directly(Receive& receive) noexcept;
+  unsigned tries_for_answer() noexcept;
+  void finish(Receive& receive) noexcept;
+  [[gnu::noinline]] void give_credit() noexcept;
+  [[gnu::cold]] void on_violation() noexcept;
+  [[gnu::noinline]] void deliver() noexcept;
   bool hand_over(Receive& receive, Arrival& arrival);
   void copy_out(Receive& receive, Arrival& arrival);
   void pop(Receive& receive) noexcept;
@@ -61,6 +67,8 @@ class Inbox {
   void on_fetched(std::uint64_t number, const Error* error) noexcept;
   void acknowledge() noexcept;
   void fetch_ahead() noexcept;
+  void fetch_for_later_receives() noexcept;
+  Receive* end_landing(Arrival& arrival) noexcept;
   void consider_fetching() noexcept;
   void on_idle() noexcept;
   void on_fetch_overdue() noexcept;
@@ -82,14 +90,19 @@ class Inbox {
   std::vector<std::uint32_t> spent_;  ///< Slots that are posted again together.
   std::size_t repost_threshold_ = 1;
 
+  bool takes_directly_ = false;
+  std::uint32_t taken_directly_ = 0;  ///< Messages that used no slot, and whose credit is not yet given back.
+  std::uint64_t all_taken_directly_ = 0;
+  std::uint64_t sends_at_last_receive_ = 0;
+  std::uint32_t missed_answers_ = 0;
+
   std::uint32_t unacknowledged_ = 0;  ///< Offers that have come and are not yet reported as read.
   std::uint64_t next_acknowledgement_ = 0;
   std::uint64_t next_fetch_ = 0;  ///< No arrival before this one is still only offered.
   std::uint64_t held_bytes_ = 0;
   bool eager_ = false;  ///< Fetch as soon as offered, not only when asked or idle.
   bool in_place_lately_ = false;
-  /// The front message is being fetched into this receive's buffer.
-  Receive* fetching_for_ = nullptr;
+  std::uint32_t landing_ = 0;  ///< Receives whose buffer a device has.
   std::uint64_t head_when_idle_began_ = 0;
   Timer idle_timer_ = Timer::calling<&Inbox::on_idle>(this);
   Timer overdue_timer_ = Timer::calling<&Inbox::on_fetch_overdue>(this);

@@ -28,7 +28,11 @@ void Inbox::fetch(std::uint64_t number, Receive* straight_to) {
   arrival.stage = Stage::fetching;
   arrival.fetched = std::move(buffer);
   held_bytes_ += offer.size;
-  if (straight_to != nullptr) fetching_for_ = straight_to;
+  arrival.landing_in = straight_to;
+  if (straight_to != nullptr) {
+    straight_to->landing = true;
+    ++landing_;
+  }
   if (read.start()) return on_fetched(number, read.error);
   read.observe(
       std::move(operation),
@@ -44,18 +48,45 @@ void Inbox::on_fetched(std::uint64_t number, const Error* error) noexcept {
   if (error != nullptr) return connection_.fail(*error);
   Arrival& arrival = arrivals_[number];
   const bool in_place = arrival.fetched.empty();
-  if (in_place && fetching_for_ == nullptr) {
-    // Its receive was abandoned. The peer has not been told, so the message can be read again.
+  Receive* receive = end_landing(arrival);
+  if (in_place && (receive == nullptr || number != arrivals_.head() || receive != &waiting_.front())) {
+    // Its receive, or an earlier one, was abandoned. The peer has not been told, so the message can be read again.
     arrival.stage = Stage::offered;
     held_bytes_ -= arrival.message.size;
-    next_fetch_ = number;
+    next_fetch_ = std::min(next_fetch_, number);
+    if (receive != nullptr && receive->overdue) receive->fail(receive->error_for(*receive->overdue));
     return;
   }
   arrival.stage = Stage::fetched;
   acknowledge();
-  if (!in_place) return;
-  overdue_timer_.cancel();
-  pop(*std::exchange(fetching_for_, nullptr));
+  if (in_place) pop(*receive);
+}
+
+Receive* Inbox::end_landing(Arrival& arrival) noexcept {
+  Receive* receive = std::exchange(arrival.landing_in, nullptr);
+  if (receive == nullptr) return nullptr;
+  receive->landing = false;
+  --landing_;
+  return receive;
+}
+
+/// Pairs the receives behind the first with the offers behind the first, so that the wire stays busy.
+void Inbox::fetch_for_later_receives() noexcept {
+  Receive* receive = &waiting_.front();
+  for (std::uint64_t i = arrivals_.head(); i != arrivals_.tail() && receive != nullptr && !halted_; ++i) {
+    const Arrival& arrival = arrivals_[i];
+    if (arrival.landing_in != receive) {
+      if (receive->landing || !receive->in_place || arrival.stage != Stage::offered ||
+          arrival.message.size > receive->room.size())
+        return;
+      try {
+        fetch(i, receive);
+      } catch (const std::exception&) {
+        return;  // It tries again when it is first, and then has the error.
+      }
+    }
+    receive = waiting_.after(*receive);
+  }
 }
 
 void Inbox::acknowledge() noexcept {
@@ -88,6 +119,7 @@ void Inbox::fetch_ahead() noexcept {
 }
 
 void Inbox::consider_fetching() noexcept {
+  if (eager_ && landing_ > 0) fetch_for_later_receives();
   if (eager_ && !in_place_lately_) return fetch_ahead();
   if (idle_timer_.pending() || halted_) return;
   head_when_idle_began_ = arrivals_.head();
@@ -95,24 +127,32 @@ void Inbox::consider_fetching() noexcept {
 }
 
 void Inbox::on_idle() noexcept {
-  if (arrivals_.head() == head_when_idle_began_ && fetching_for_ == nullptr) return fetch_ahead();
+  if (arrivals_.head() == head_when_idle_began_ && landing_ == 0) return fetch_ahead();
   if (unacknowledged_ > 0) consider_fetching();
 }
 
 void Inbox::interrupt(Receive& receive, Interruption why) noexcept {
-  if (&receive != fetching_for_) {
-    receive.fail(receive.error_for(why));
-  } else if (why == Interruption::deadline) {
-    connection_.context.set_timer(overdue_timer_, Clock::now() + overdue_time);
-  } else if (why == Interruption::abandoned && receive.block->adopted()) {
-    connection_.stop_now(
-        {Errc::cancelled, "a receive into adopted memory was abandoned while its message was landing"});
-  } else if (why == Interruption::abandoned) {
-    overdue_timer_.cancel();
-    std::exchange(fetching_for_, nullptr)->fail(receive.error_for(why));
+  if (receive.landing && why != Interruption::abandoned) {
+    if (receive.overdue != Interruption::deadline) receive.overdue = why;
+    if (why == Interruption::deadline && !overdue_timer_.pending()) {
+      connection_.context.set_timer(overdue_timer_, Clock::now() + overdue_time);
+    }
+    return;
   }
+  if (receive.landing && receive.block->adopted()) {
+    return connection_.stop_now(
+        {Errc::cancelled, "a receive into adopted memory was abandoned while its message was landing"});
+  }
+  for (std::uint64_t i = arrivals_.head(); receive.landing; ++i) {
+    if (arrivals_[i].landing_in == &receive) end_landing(arrivals_[i]);
+  }
+  receive.fail(receive.error_for(why));
 }
 
-void Inbox::on_fetch_overdue() noexcept { connection_.fail(fetching_for_->error_for(Interruption::deadline)); }
+void Inbox::on_fetch_overdue() noexcept {
+  waiting_.for_each([&](const Receive& receive) {
+    if (receive.overdue == Interruption::deadline) connection_.fail(receive.error_for(Interruption::deadline));
+  });
+}
 
 }  // namespace yonder::detail

@@ -61,6 +61,8 @@ struct Header {
                       credits);
   }
 
+  [[nodiscard]] bool returns_any() const noexcept { return credits != 0 || fetched != 0; }
+
   /// Nothing if the Send is malformed.
   static std::optional<Header> decode(Bytes send) noexcept;
 };

@@ -40,7 +40,10 @@ void Outbox::start(Transfer& transfer) noexcept {
     park(transfer);
     return pump();
   }
-  if (copies_at_once_ && slots_.empty() && copy_all_now(transfer)) return transfer.finish();
+  if (sends_at_once_ && slots_.empty() &&
+      (transfer.sends ? send_all_now(transfer) : copies_at_once_ && copy_all_now(transfer))) {
+    return transfer.finish();
+  }
   if (advance(transfer) != Progress::done) park(transfer);
   if (connection_.context.chain.count > 0) ring_doorbell();
 }

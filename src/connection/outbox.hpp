@@ -72,9 +72,9 @@ class Outbox {
   }
   [[gnu::noinline]] Progress advance(Transfer& transfer) noexcept;
   void count(const Transfer& transfer, const Step& step) noexcept;
-  void park(Transfer& transfer) noexcept;
+  [[gnu::noinline]] void park(Transfer& transfer) noexcept;
   static void unpark(Transfer& transfer) noexcept;
-  void pump() noexcept;
+  [[gnu::noinline]] void pump() noexcept;
   Transfer* choose(bool starved) noexcept;
   [[nodiscard]] bool has_slots(std::size_t count) const noexcept;
   rdma::SendRequest& add_request(Transfer* transfer, std::span<const rdma::Piece> pieces,
@@ -82,7 +82,7 @@ class Outbox {
   rdma::SendRequest& add_inlined(Transfer* transfer, Bytes bytes) noexcept;
   void add_slot(Transfer* transfer, std::uint32_t bytes = 0) noexcept;
   [[nodiscard]] std::uint64_t next_id() const noexcept;
-  void ring_doorbell() noexcept;
+  [[gnu::noinline]] void ring_doorbell() noexcept;
   void retire(const Slot& slot, std::uint64_t number) noexcept;
   static void settle(Transfer* transfer) noexcept {
     if (transfer != nullptr && --transfer->outstanding == 0 && transfer->all_posted()) transfer->conclude();
@@ -97,6 +97,8 @@ class Outbox {
   void bind(Transfer& transfer, rdma::MemoryWindow& window, const Step& memory, Access access);
 
   // outbox_messages.cpp
+  /// Sends a lone small message from pool memory or copied bytes, if that needs no slot.
+  bool send_all_now(Transfer& transfer) noexcept;
   Progress post_message(Transfer& transfer, const Step& step);
   bool post_in_place(Transfer& transfer, const Step& step);
   Progress post_offer(Transfer& transfer, const Step& step);

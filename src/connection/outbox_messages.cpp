@@ -26,7 +26,7 @@ inline void Outbox::write_header(Type type, bool notice, std::byte* to) const no
       .encode(to);
 }
 
-inline bool Outbox::send_now(Type type, bool notice, Bytes payload) noexcept {
+[[gnu::always_inline]] inline bool Outbox::send_now(Type type, bool notice, Bytes payload) noexcept {
   if (!sends_at_once_ || !slots_.empty()) return false;
   std::array<std::byte, managed::Header::size> header{};
   write_header(type, notice, header.data());
@@ -34,6 +34,19 @@ inline bool Outbox::send_now(Type type, bool notice, Bytes payload) noexcept {
   if (!pair_->try_now({.inlined = true, .local = pieces})) return false;
   owed_fetched_ = owed_credits_ = 0;
   connection_.context.spend_on_copy(payload.size());
+  return true;
+}
+
+bool Outbox::send_all_now(Transfer& transfer) noexcept {
+  const Step& step = transfer.steps.front();
+  if (transfer.steps.size() != 1 || !managed_ || credits_ == 0 || step.size > largest_eager_ ||
+      (step.block != nullptr && step.block->adopted())) {
+    return false;
+  }
+  const std::byte* data = step.block == nullptr ? transfer.copied.data() + step.address : step.data;
+  if (!send_now(Type::message, step.notice, {data, step.size})) return false;
+  --credits_;
+  count(transfer, step);
   return true;
 }
 

@@ -39,6 +39,7 @@ void Receive::dispose() noexcept {
     ++connection_->statistics.errors;
   if (block != nullptr) context_->leases.release(*std::exchange(block, nullptr));
   in_place = false;
+  overdue.reset();
   Internals::clear(message);
   reset();
   ConnectionState* connection = connection_;

@@ -21,6 +21,8 @@ class Receive final : public OperationState {
   Block* block = nullptr;
   std::span<std::byte> room;
   std::size_t size = 0;
+  bool landing = false;                 ///< A device is reading a message into the buffer.
+  std::optional<Interruption> overdue;  ///< What came meanwhile.
 
  private:
   explicit Receive(ContextState& context) noexcept : OperationState(&context) {}

@@ -67,7 +67,13 @@ void Transfer::note_invalid_step() noexcept {
   set_error(current_error().prefixed(connection_->name));
 }
 
-inline Step& Transfer::add(Opcode opcode, Block* block, std::byte* data, std::uint64_t size) {
+void Transfer::make_room() { steps.reserve(2 * steps.size() + 2); }
+
+[[gnu::always_inline, gnu::flatten]] inline Step& Transfer::add(Opcode opcode, Block* block, std::byte* data,
+                                                                std::uint64_t size) {
+  if (steps.size() == steps.capacity()) [[unlikely]]
+    make_room();
+  if (steps.size() == steps.capacity()) __builtin_unreachable();  // Drops the growth from what is inlined.
   Step& step = steps.emplace_back(opcode, block, data, size);
   if (block != nullptr) context_->leases.retain(*block);
   return step;

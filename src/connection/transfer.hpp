@@ -94,11 +94,12 @@ class Transfer final : public OperationState, public Hook<Writing> {
   void checked(Build build) noexcept;
   Step& add(rdma::Opcode opcode, Block* block, std::byte* data, std::uint64_t size);
   Step& add(rdma::Opcode opcode, const Buffer& buffer, bool for_writing);
+  [[gnu::cold, gnu::noinline]] void make_room();
   void check_message(std::uint64_t size);
   [[gnu::noinline]] void conclude_rarely() noexcept;
   [[gnu::cold]] void note_invalid_step() noexcept;
-  [[gnu::cold]] void refuse() noexcept;
-  [[gnu::cold]] void shrink() noexcept;
+  [[gnu::cold, gnu::noinline]] void refuse() noexcept;
+  [[gnu::cold, gnu::noinline]] void shrink() noexcept;
 
   ConnectionState* connection_ = nullptr;
   Observer observer_ = nullptr;

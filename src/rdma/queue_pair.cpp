@@ -66,6 +66,10 @@ Posted QueuePair::post_receive(std::span<const ReceiveRequest> requests) noexcep
 
 bool QueuePair::try_now(const SendRequest& request) noexcept { return state_->try_now(request); }
 
+Taken QueuePair::take_now(std::byte first, std::span<std::byte> into) noexcept {
+  return state_->take_now(first, into);
+}
+
 bool QueuePair::bind(MemoryWindow& window, const MemoryRegion& region, std::span<const std::byte> slice,
                      Access access, std::uint64_t id) {
   device::Window& opening = *Internals::live(window);

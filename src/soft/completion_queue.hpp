@@ -83,6 +83,10 @@ class Completer {
     return queued + unpolled_.size() < unpolled_.capacity();
   }
 
+  [[nodiscard]] bool all_polled() const noexcept {
+    return unpolled_.empty() || unpolled_[unpolled_.tail() - 1] <= queue_->polled();
+  }
+
   bool push(const rdma::Completion& completion) noexcept {
     if (!queue_->push(completion)) [[unlikely]]
       return false;

@@ -250,6 +250,11 @@ bool QueuePair::try_now(const rdma::SendRequest& request) noexcept {
   return ready() && sends_.empty() && wire_->try_now(request);
 }
 
+rdma::Taken QueuePair::take_now(std::byte first, std::span<std::byte> into) noexcept {
+  const Gate::Section inside(gate_);
+  return ready() && receive_completions_.all_polled() ? wire_->take_now(first, into) : rdma::Taken();
+}
+
 bool QueuePair::bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
                      std::uint64_t /*id*/) {
   const Gate::Section inside(gate_);

@@ -45,6 +45,7 @@ class QueuePair final : public device::QueuePair {
   rdma::Posted post_send(std::span<const rdma::SendRequest> requests) noexcept override;
   rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept override;
   bool try_now(const rdma::SendRequest& request) noexcept override;
+  rdma::Taken take_now(std::byte first, std::span<std::byte> into) noexcept override;
   bool bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
             std::uint64_t id) override;
   bool invalidate(device::Window& window, std::uint64_t id) override;

@@ -32,6 +32,7 @@ class Wire : public Source {
   /// wire then calls `QueuePair::on_parted` later, unless it is destroyed first.
   virtual bool close() noexcept = 0;
 
+  virtual rdma::Taken take_now(std::byte /*first*/, std::span<std::byte> /*into*/) noexcept { return {}; }
   virtual void allow_large_frames() noexcept {}
   [[nodiscard]] virtual std::weak_ptr<Visitor> visitor() const noexcept { return {}; }
 };

@@ -41,6 +41,9 @@ class YONDER_API QueuePair {
   /// Here `inlined` only says that the addresses are plain pointers, and goes with any opcode and size. Returns
   /// false if the request has to be posted instead.
   [[nodiscard]] bool try_now(const SendRequest& request) noexcept;
+  /// shm: copies the next Send to `into`, using no receive and no completion, if it is small, fits and starts with
+  /// the byte `first`, and all earlier ones have been polled.
+  [[nodiscard]] Taken take_now(std::byte first, std::span<std::byte> into) noexcept;
 
   /// Opens `slice` of `region` to the peer under a fresh `window.key()`, until it is invalidated or revoked or this
   /// queue pair stops. Returns true if that is done, and false if it took a send queue entry and completes as `id`.

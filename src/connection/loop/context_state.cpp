@@ -73,12 +73,11 @@ ContextState::Running::~Running() {
 }
 
 void ContextState::run_ready() noexcept {
-  List<Runnable, Runnable> now;
-  now.splice(ready_);
+  due_.splice(ready_);
   do {
     budget_ = turn_budget;
-    now.pop_front().run();
-  } while (!now.empty());
+    due_.pop_front().run();
+  } while (!due_.empty());
 }
 
 bool ContextState::do_chores() noexcept {

@@ -80,6 +80,7 @@ class ContextState final : public Mailbox {
   bool spend() noexcept { return --budget_ > 0; }
   void spend_on_copy(std::size_t bytes) noexcept { budget_ -= static_cast<std::int64_t>(bytes >> 11); }
 
+  [[nodiscard]] bool has_ready_work() const noexcept { return !ready_.empty() || !due_.empty(); }
   void schedule(Runnable& runnable) noexcept {
     ready_.push_back(runnable);
     nudge();
@@ -149,6 +150,7 @@ class ContextState final : public Mailbox {
   std::uint64_t activity_ = 0;
   Spinner spinner_;
   List<Runnable, Runnable> ready_;
+  List<Runnable, Runnable> due_;  ///< What is left of this turn.
   List<Resident, Resident> residents_;
   Timers timers_;
   std::unique_ptr<Domain> domain_;

@@ -21,11 +21,7 @@ class Leases {
       ++lease.count;
       return;
     }
-    block.retain();
-    if (lease.count > 0 || !open_) return;
-    drop(lease);
-    lease = {&block, 1};
-    any_ = true;
+    begin_lease(block);
   }
 
   void release(Block& block) noexcept {
@@ -68,6 +64,14 @@ class Leases {
     return address_of(block) * 0x9e37'79b9'7f4a'7c15 >> 60;
   }
   Lease& lease_of(const Block& block) noexcept { return leases_[place_of(&block)]; }
+  [[gnu::noinline]] void begin_lease(Block& block) noexcept {
+    Lease& lease = lease_of(block);
+    block.retain();
+    if (lease.count > 0 || !open_) return;
+    drop(lease);
+    lease = {&block, 1};
+    any_ = true;
+  }
   static void drop(Lease& lease) noexcept {
     if (lease.block != nullptr) std::exchange(lease.block, nullptr)->release();
   }

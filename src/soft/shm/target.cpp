@@ -66,6 +66,25 @@ inline Fault Wire::take_send(const Record& record, Bytes payload) noexcept {
   return std::exchange(received_from_arena_, false) ? owe({Kind::write, record.number, 0, 0, 0}) : Fault::none;
 }
 
+rdma::Taken Wire::take_now(std::byte first, std::span<std::byte> into) noexcept {
+  const Cell* cell = reader_.peek();
+  if (cell == nullptr) {
+    if ((unannounced_ & wants_records) != 0) flush();
+    return {rdma::Taken::Found::nothing_yet};
+  }
+  const auto record = snapshot<Record>(&cell->record);
+  if (record.kind != Kind::send || record.place != Place::cell || !record.last || record.length == 0 ||
+      record.length > std::min<std::size_t>(into.size(), room_in_cell) || cell->body[0] != first ||
+      received_bytes_ != 0 || blocked_) {
+    return {};
+  }
+  copy_bytes(into.data(), cell->body.data(), record.length);
+  reader_.consume();
+  wake_up();
+  changed(wants_room);
+  return {rdma::Taken::Found::send, record.length};
+}
+
 bool Wire::receive() noexcept {
   bool worked = false;
   // A small record counts as 16 KiB, so the application gets at most 64 at a time.

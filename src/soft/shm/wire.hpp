@@ -23,6 +23,7 @@ class Wire final : public soft::Wire {
   void on_sends_posted() noexcept override;
   void on_receive_posted() noexcept override;
   bool try_now(const rdma::SendRequest& request) noexcept override;
+  rdma::Taken take_now(std::byte first, std::span<std::byte> into) noexcept override;
   void on_receive_overdue() noexcept override;
   bool close() noexcept override;
   [[nodiscard]] std::weak_ptr<Visitor> visitor() const noexcept override { return session_; }
