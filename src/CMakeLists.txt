@@ -19,7 +19,8 @@ endif()
 add_library(yonder_objects OBJECT ${sources})
 set_target_properties(yonder_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-target_compile_options(yonder_objects PRIVATE -fno-semantic-interposition)
+# -O3 inlines rare paths and vectorises lists of one or two pieces, which makes small operations longer.
+target_compile_options(yonder_objects PRIVATE $<$<CONFIG:Release>:-O2> -fno-semantic-interposition)
 target_include_directories(yonder_objects PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(yonder_objects PRIVATE tl::expected ${private_libraries})
 

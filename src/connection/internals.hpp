@@ -44,7 +44,10 @@ struct Internals {
     message.large_ = std::move(bytes);
   }
   static void clear(Message& message) noexcept {
-    if (message.large_.block_ != nullptr) message.large_ = {};
+    if (message.large_.block_ == nullptr) return;
+    message.large_.release();
+    message.large_.block_ = nullptr;
+    message.large_.size_ = 0;
   }
 
   /// The soft device, and the NICs of one domain.

@@ -9,10 +9,8 @@ namespace yonder::detail {
 Receive& Receive::make(ConnectionState& connection) {
   ContextState& context = connection.context;
   auto* receive = static_cast<Receive*>(context.receives.take());
-  if (receive == nullptr) [[unlikely]] {
-    context.receives.make_room();
+  if (receive == nullptr) [[unlikely]]
     receive = new Receive(context);
-  }
   connection.retain();
   receive->connection_ = &connection;
   receive->value = &receive->message;
@@ -34,9 +32,13 @@ Receive& Receive::make(ConnectionState& connection, const Buffer& into) {
   return receive;
 }
 
+void Receive::count_error() noexcept {
+  if (error->code() != Errc::closed) ++connection_->statistics.errors;
+}
+
 void Receive::dispose() noexcept {
-  if (error != nullptr && error->code() != Errc::closed) [[unlikely]]
-    ++connection_->statistics.errors;
+  if (error != nullptr) [[unlikely]]
+    count_error();
   if (block != nullptr) context_->leases.release(*std::exchange(block, nullptr));
   in_place = false;
   overdue.reset();

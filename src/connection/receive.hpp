@@ -25,7 +25,8 @@ class Receive final : public OperationState {
   std::optional<Interruption> overdue;  ///< What came meanwhile.
 
  private:
-  explicit Receive(ContextState& context) noexcept : OperationState(&context) {}
+  [[gnu::noinline]] explicit Receive(ContextState& context) noexcept : OperationState(&context) {}
+  [[gnu::cold, gnu::noinline]] void count_error() noexcept;
   void begin() noexcept override;
   void dispose() noexcept override;
   [[nodiscard]] std::string describe() const override;

@@ -20,10 +20,8 @@ constexpr std::size_t most_kept_bytes = 1 << 20;
 Transfer& Transfer::make(ConnectionState& connection) {
   ContextState& context = connection.context;
   auto* transfer = static_cast<Transfer*>(context.transfers.take());
-  if (transfer == nullptr) [[unlikely]] {
-    context.transfers.make_room();
+  if (transfer == nullptr) [[unlikely]]
     transfer = new Transfer(context);
-  }
   connection.retain();
   transfer->connection_ = &connection;
   transfer->value = &transfer->word;

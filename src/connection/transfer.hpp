@@ -85,7 +85,7 @@ class Transfer final : public OperationState, public Hook<Writing> {
   bool writes = false;
 
  private:
-  explicit Transfer(ContextState& context) noexcept : OperationState(&context) {}
+  [[gnu::noinline]] explicit Transfer(ContextState& context) noexcept : OperationState(&context) {}
   void begin() noexcept override;
   void dispose() noexcept override;
   [[nodiscard]] std::string describe() const override;

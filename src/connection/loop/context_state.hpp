@@ -120,8 +120,8 @@ class ContextState final : public Mailbox {
   const Origin origin;
   Leases leases;
   Chain chain;
-  Recycler<OperationState> transfers;
-  Recycler<OperationState> receives;
+  Recycler transfers;
+  Recycler receives;
   std::shared_ptr<Function<std::exception_ptr>> exception_handler;
 
  private:

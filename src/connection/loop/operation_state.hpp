@@ -57,7 +57,7 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   [[nodiscard]] ContextState* context() const noexcept { return context_; }
 
   /// The operation is running. It ends it now, or arranges for that, or for `stop` and `abandoned` lets it go on.
-  virtual void interrupt(Interruption why) noexcept { fail(error_for(why)); }
+  [[gnu::noinline]] virtual void interrupt(Interruption why) noexcept { fail(error_for(why)); }
   [[nodiscard]] Error error_for(Interruption why) const noexcept;
 
   void set_timeout(std::chrono::nanoseconds timeout) noexcept;
@@ -70,6 +70,8 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
 
   void run() noexcept final;
   void discard() noexcept final;
+
+  OperationState* next_unused = nullptr;  ///< For the Recycler.
 
  protected:
   /// Does the work, or queues it. It may end the operation.

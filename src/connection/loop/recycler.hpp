@@ -1,43 +1,35 @@
 #pragma once
 
-#include <algorithm>
-#include <utility>
-#include <vector>
+#include "connection/loop/operation_state.hpp"
 
 namespace yonder::detail {
 
-/// Keeps used operation states, so that the steady state allocates nothing.
-template <class Base>
+/// Keeps used operation states of one type, so that the steady state allocates nothing.
 class Recycler {
  public:
-  [[nodiscard]] Base* take() noexcept {
-    if (kept_.empty()) return nullptr;
-    Base* state = kept_.back();
-    kept_.pop_back();
-    return state;
+  [[nodiscard]] OperationState* take() noexcept {
+    if (kept_ == nullptr) return nullptr;
+    ++room_;
+    return std::exchange(kept_, kept_->next_unused);
   }
 
-  /// Call it before each new state is made, so that `keep` need not allocate.
-  void make_room() {
-    if (!closed_ && kept_.capacity() < std::min(++made_, most)) kept_.reserve(2 * made_);
-  }
-
-  void keep(Base* state) noexcept {
-    if (kept_.size() < kept_.capacity()) [[likely]]
-      return kept_.push_back(state);
-    delete state;
+  void keep(OperationState* state) noexcept {
+    if (room_ == 0) [[unlikely]] {
+      delete state;
+      return;
+    }
+    --room_;
+    state->next_unused = std::exchange(kept_, state);
   }
 
   void close() noexcept {
-    closed_ = true;
-    for (Base* state : std::exchange(kept_, {})) delete state;
+    while (const OperationState* state = take()) delete state;
+    room_ = 0;
   }
 
  private:
-  static constexpr std::size_t most = 4096;
-  std::vector<Base*> kept_;
-  std::size_t made_ = 0;
-  bool closed_ = false;
+  OperationState* kept_ = nullptr;
+  std::size_t room_ = 4096;
 };
 
 }  // namespace yonder::detail

@@ -27,7 +27,7 @@ class Leases {
   void release(Block& block) noexcept {
     Lease& lease = lease_of(block);
     if (lease.block != &block || lease.count == 0) [[unlikely]] {
-      if (block.release() == 1) drop_if_unused(&block);
+      release_unleased(block);
     } else if (--lease.count == 0 && (!open_ || block.references.load(std::memory_order_relaxed) == 1))
         [[unlikely]] {
       drop(lease);
@@ -72,7 +72,10 @@ class Leases {
     lease = {&block, 1};
     any_ = true;
   }
-  static void drop(Lease& lease) noexcept {
+  [[gnu::noinline]] void release_unleased(Block& block) noexcept {
+    if (block.release() == 1) drop_if_unused(&block);
+  }
+  [[gnu::noinline]] static void drop(Lease& lease) noexcept {
     if (lease.block != nullptr) std::exchange(lease.block, nullptr)->release();
   }
 

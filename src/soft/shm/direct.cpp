@@ -79,7 +79,7 @@ bool Wire::copy_now(const rdma::SendRequest& request) noexcept {
                     request.compare});
 }
 
-bool Wire::send_now(const rdma::SendRequest& request) noexcept {
+[[gnu::flatten]] bool Wire::send_now(const rdma::SendRequest& request) noexcept {
   std::uint64_t length = 0;
   for (const rdma::Piece& piece : request.local) length += piece.length;
   if (!request.inlined || length > Lane::largest_payload || peer_ended()) return false;

@@ -20,7 +20,7 @@ enum class Place : std::uint8_t { cell, ring, arena };
 
 struct Record {
   Kind kind;
-  Place place : 2;
+  Place place : 7;
   bool last : 1;
   std::uint16_t number;  ///< The low bits of the request's number.
   std::uint32_t length;  ///< Of this record's payload, or of what a Read asks for.
@@ -101,9 +101,9 @@ class LaneWriter {
 
  private:
   [[nodiscard]] bool fits(std::uint32_t payload) const noexcept {
+    if (cells_ - static_cast<std::uint32_t>(consumed_) >= Lane::cell_count) return false;
     const std::uint32_t end = Lane::start_of_payload(bytes_, payload) + payload;
-    return cells_ - static_cast<std::uint32_t>(consumed_) < Lane::cell_count &&
-           end - static_cast<std::uint32_t>(consumed_ >> 32) <= Lane::ring_size;
+    return payload == 0 || end - static_cast<std::uint32_t>(consumed_ >> 32) <= Lane::ring_size;
   }
 
   Lane& lane_;

@@ -66,7 +66,7 @@ inline Fault Wire::take_send(const Record& record, Bytes payload) noexcept {
   return std::exchange(received_from_arena_, false) ? owe({Kind::write, record.number, 0, 0, 0}) : Fault::none;
 }
 
-rdma::Taken Wire::take_now(std::byte first, std::span<std::byte> into) noexcept {
+[[gnu::flatten]] rdma::Taken Wire::take_now(std::byte first, std::span<std::byte> into) noexcept {
   const Cell* cell = reader_.peek();
   if (cell == nullptr) {
     if ((unannounced_ & wants_records) != 0) flush();

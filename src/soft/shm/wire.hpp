@@ -61,7 +61,7 @@ class Wire final : public soft::Wire {
     if (asleep_) [[unlikely]]
       stop_sleeping();
   }
-  void stop_sleeping() noexcept;
+  [[gnu::noinline]] void stop_sleeping() noexcept;
   /// The lanes have changed in a way that a peer sleeping with `wish` cares about.
   void changed(std::uint32_t wish) noexcept {
     unannounced_ |= wish;
