@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "base/errors.hpp"
 #include "base/fork.hpp"
 
 namespace yonder::verbs {
@@ -25,8 +26,11 @@ using Handle = std::unique_ptr<T, Deleter<Destroy>>;
 class Borrowed {
  public:
   explicit Borrowed(int descriptor) : descriptor_(descriptor) {
+    const int flags = fcntl(descriptor, F_GETFL);
+    if (flags < 0 || fcntl(descriptor, F_SETFL, flags | O_NONBLOCK) != 0) {
+      throw system_error("cannot make an RDMA descriptor non-blocking");
+    }
     withhold_from_children(descriptor);
-    fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK);
   }
   Borrowed(const Borrowed&) = delete;
   Borrowed& operator=(const Borrowed&) = delete;
