@@ -71,6 +71,7 @@ std::vector<std::byte> ConnectionState::open(rdma::Link& link, Bytes user_data_t
   // Memory first: while the link is whole, a failure can still be explained to the peer.
   inbox.open(window, size);
   early_.reserve(receives);
+  Transfer::make_spares(*this);
   queue_ = &context.dispatcher().reserve(device, send_depth + receives);
   reserved_ = send_depth + receives;
   pair_ = std::make_unique<rdma::QueuePair>(

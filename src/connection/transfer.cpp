@@ -28,6 +28,13 @@ Transfer& Transfer::make(ConnectionState& connection) {
   return *transfer;
 }
 
+Transfer::Transfer(ContextState& context) : OperationState(&context), copied(64) { steps.reserve(4); }
+
+void Transfer::make_spares(ConnectionState& connection) {
+  std::array<std::optional<Operation<>>, 8> spares;
+  for (auto& spare : spares) spare = Internals::operation<void>(&make(connection));
+}
+
 void Transfer::shrink() noexcept {
   grant = {};
   window = nullptr;

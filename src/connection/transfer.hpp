@@ -38,6 +38,9 @@ struct Writing;  ///< In the outbox's list of parked transfers that change the p
 class Transfer final : public OperationState, public Hook<Writing> {
  public:
   static Transfer& make(ConnectionState& connection);
+  /// Fetches and probes overlap the application's transfers only now and then. States made ahead keep such a moment
+  /// from allocating.
+  static void make_spares(ConnectionState& connection);
 
   /// Each of these notes an invalid argument as the transfer's error.
   void add_copy(rdma::Opcode opcode, const Buffer& local, const Remote& remote, TransferOptions options) noexcept;
@@ -85,7 +88,7 @@ class Transfer final : public OperationState, public Hook<Writing> {
   bool writes = false;
 
  private:
-  [[gnu::noinline]] explicit Transfer(ContextState& context) noexcept : OperationState(&context) {}
+  [[gnu::noinline]] explicit Transfer(ContextState& context);
   void begin() noexcept override;
   void dispose() noexcept override;
   [[nodiscard]] std::string describe() const override;
