@@ -64,7 +64,7 @@ inline Decoder::Step Decoder::start_frame() noexcept {
   }
   if (has_payload && !sink_.begin(segment_)) return Step::halted;
 
-  bulk_ = direct ? 4 : std::max(bulk_ - 1, 0);
+  bulk_ = direct ? 12 : std::max(bulk_ - 1, 0);
   if (!has_payload) {
     start_ += frame;
     return sink_.control(segment_, have.subspan(untagged_header_size, segment_.length)) ? Step::on : Step::halted;

@@ -49,7 +49,7 @@ class Encoder {
  private:
   static constexpr std::size_t staging_size = 192 << 10;
   static constexpr std::size_t most_parts = 512;
-  static constexpr std::size_t most_bytes = 1 << 20;
+  static constexpr std::size_t most_bytes = 2 << 20;
 
   void append(std::byte* start, std::size_t size) noexcept;
 
