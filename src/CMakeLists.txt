@@ -4,8 +4,9 @@ find_package(tl-expected REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(yonder_isal REQUIRED IMPORTED_TARGET libisal)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.cpp device/*.cpp soft/*.cpp rdma/*.cpp connection/*.cpp)
-set(private_libraries fmt::fmt PkgConfig::yonder_isal Threads::Threads)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.cpp device/*.cpp soft/*.cpp rdma/*.cpp connection/*.cpp
+  manager/*.cpp offload/*.cpp ninep/*.cpp)
+set(private_libraries fmt::fmt PkgConfig::yonder_isal Threads::Threads ${CMAKE_DL_LIBS})
 if(YONDER_VERBS)
   pkg_check_modules(yonder_verbs REQUIRED IMPORTED_TARGET libibverbs librdmacm)
   file(GLOB verbs_sources CONFIGURE_DEPENDS verbs/*.cpp)

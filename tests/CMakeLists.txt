@@ -58,6 +58,9 @@ function(yonder_compile_together target first)
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
+include(../cmake/fuzz.cmake)
+include(cli/python_tests.cmake)
+
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)

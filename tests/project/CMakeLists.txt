@@ -2,7 +2,6 @@ if(NOT YONDER_TOOLS)
   return()
 endif()
 
-include(../cli/python_tests.cmake)
 yonder_add_python_tests(project examples)
 # These do not depend on how the library was compiled.
 if(NOT YONDER_SANITIZE)

@@ -2,14 +2,7 @@
 
 from programs import BUILD, SOURCE, CommandTest, main, run
 
-OUTPUT = {
-    "blocking": "pong\nnothing more came\n",
-    "callbacks": "received: a message\n",
-    "hello": "hello from yonder, over shm\nthe counter was 42\n",
-    "plain": "echoed: one standard iWARP Send\n",
-    "queues": "written: by hand\n",
-    "threads": "the counter is 4000\n",
-}
+OUTPUT = {path.stem: path.read_text() for path in (SOURCE / "examples/output").glob("*.txt")}
 
 
 class Examples(CommandTest):

@@ -13,6 +13,9 @@ BELOW = {
     "verbs": {"base", "device"},
     "rdma": {"base", "device", "soft", "verbs"},
     "connection": {"base", "rdma"},
+    "manager": {"base"},
+    "offload": {"base"},
+    "ninep": {"base"},
     "cli": set(),
 }
 QUEUE_TIER = {"base", "device", "soft", "verbs", "rdma"}

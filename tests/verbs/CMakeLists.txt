@@ -1,5 +1,4 @@
 if(YONDER_TOOLS)
-  include(../cli/python_tests.cmake)
   yonder_add_python_tests(cli info)
 endif()
 

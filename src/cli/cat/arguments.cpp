@@ -1,0 +1,7 @@
+#include "cli/commands.hpp"
+
+namespace yonder::cli {
+
+void declare_cat(Command& /*parent*/) {}
+
+}  // namespace yonder::cli
