@@ -6,3 +6,11 @@ add_executable(yonder-scenarios scenarios.cpp scenario_server.cpp)
 foreach(program yonder-limits yonder-scenarios)
   target_link_libraries(${program} PRIVATE yonder_bench_arguments)
 endforeach()
+
+# A file in programs/ is a whole program.
+file(GLOB programs CONFIGURE_DEPENDS programs/*.cpp)
+foreach(source IN LISTS programs)
+  cmake_path(GET source STEM name)
+  add_executable(yonder-${name} ${source})
+  target_link_libraries(yonder-${name} PRIVATE yonder_bench_arguments)
+endforeach()
