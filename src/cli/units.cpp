@@ -155,4 +155,12 @@ std::string format_duration(std::chrono::nanoseconds duration) {
   return format_quantity(static_cast<std::uint64_t>(duration.count()), time_units);
 }
 
+std::string format_rounded_size(double bytes) {
+  Unit best = binary_units.front();
+  for (const Unit& unit : binary_units) {
+    if (bytes >= static_cast<double>(unit.factor)) best = unit;
+  }
+  return fmt::format("{:.{}f} {}", bytes / static_cast<double>(best.factor), best.factor == 1 ? 0 : 1, best.name);
+}
+
 }  // namespace yonder::cli

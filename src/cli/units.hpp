@@ -38,4 +38,7 @@ std::vector<std::string_view> split_list(std::string_view text);
 std::string format_size(std::uint64_t bytes);
 std::string format_duration(std::chrono::nanoseconds duration);
 
+/// For a glance: `512 B`, `1.5 MiB`.
+std::string format_rounded_size(double bytes);
+
 }  // namespace yonder::cli
