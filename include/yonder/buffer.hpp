@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <utility>
 
@@ -44,6 +45,10 @@ class YONDER_API Buffer {
   /// Throws `invalid_argument` if the range leaves the buffer.
   [[nodiscard]] Buffer slice(std::size_t offset, std::size_t size) const;
 
+  /// For a `LocalRange` inside this buffer; 0 if it is empty. The key ends with the allocation or adoption, and
+  /// 2^32 others are given before it comes again.
+  [[nodiscard]] std::uint32_t local_key() const;
+
  private:
   friend detail::Internals;
   void release() noexcept;
@@ -51,6 +56,13 @@ class YONDER_API Buffer {
   detail::Block* block_ = nullptr;
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;
+};
+
+/// Part of a buffer, as plain numbers. It keeps nothing alive.
+struct LocalRange {
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  std::uint32_t key = 0;
 };
 
 struct AdoptOptions {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "yonder/access.hpp"
 #include "yonder/buffer.hpp"
@@ -16,9 +17,27 @@ namespace detail {
 class DomainState;
 }
 
+/// In buffers.
+struct SizeClassStatistics {
+  std::uint64_t size = 0;
+  std::uint64_t hits = 0;
+  std::uint64_t misses = 0;
+  std::uint64_t in_use = 0;
+  std::uint64_t peak_in_use = 0;
+};
+
+/// The library's own buffers count too, and bytes are those of whole blocks.
 struct PoolStatistics {
   std::uint64_t bytes_in_use = 0;
   std::uint64_t bytes_total = 0;  ///< In use, or kept for reuse.
+  std::uint64_t peak_bytes_in_use = 0;
+  std::uint64_t peak_bytes_total = 0;
+  std::uint64_t bytes_in_huge_pages = 0;
+  std::uint64_t allocations = 0;
+  std::uint64_t frees = 0;
+  std::uint64_t hits = 0;    ///< Allocations from memory that the pool had.
+  std::uint64_t misses = 0;  ///< Allocations that made it grow.
+  std::vector<SizeClassStatistics> size_classes;
 };
 
 /// Owns the devices' protection domains, the keys and the memory pool. Copies refer to the same domain, which lives
@@ -41,6 +60,11 @@ class YONDER_API Domain {
   /// Opens a buffer to any peer of this domain that is given the grant's `remote()`, now or after a reconnect.
   Operation<Grant> share(const Buffer& buffer, Access access) const;
 
+  /// The buffer that `range` names. Throws `local_access` unless its key is live and covers it.
+  [[nodiscard]] Buffer resolve(const LocalRange& range) const;
+
+  /// Gives back the memory that the pool keeps for reuse, but for the classes' minimums. Returns its bytes.
+  std::uint64_t trim() const noexcept;
   [[nodiscard]] PoolStatistics pool_statistics() const;
 
   bool operator==(const Domain&) const = default;

@@ -2,6 +2,7 @@
 // trivially destructible, which GCC 12 needs of a braced argument inside a co_await expression.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -64,6 +65,9 @@ struct ListenOptions {
   /// Peers that may be in the middle of a handshake, on each transport. One more displaces the oldest.
   std::uint32_t max_handshakes = 256;
   std::chrono::milliseconds handshake_timeout{10'000};
+  /// Receives in one queue that all of this listener's connections on a context and device share, instead of
+  /// `receive_depth` each; 0 for none.
+  std::uint32_t shared_receives = 0;
 };
 
 struct TransferOptions {
@@ -80,10 +84,32 @@ struct ContextOptions {
   std::chrono::microseconds spin{200};
 };
 
+/// The pool's buffers of up to `size` bytes that are too large for the class before, and above a sixteenth of
+/// `size`. Buffers that fit no class are served too.
+struct SizeClass {
+  std::size_t size = 0;
+  std::size_t minimum = 0;  ///< Buffers that are made with the domain, and never trimmed.
+  std::size_t maximum = 0;  ///< Buffers in use at once; 0 for no limit.
+};
+
+inline constexpr std::array<SizeClass, 4> default_size_classes{{{4 << 10}, {64 << 10}, {1 << 20}, {16 << 20}}};
+
 struct DomainOptions {
   /// The most memory that the pool may take, receive buffers included; 0 for no limit.
   std::uint64_t max_pool_bytes = 0;
   GrantMethod grants = GrantMethod::automatic;
+  /// In ascending order, at most 64.
+  std::span<const SizeClass> size_classes = default_size_classes;
+  /// The pool keeps this much freed memory for reuse, besides the classes' minimums, and gives the rest back.
+  std::uint64_t max_unused_bytes = std::uint64_t{256} << 20;
+  /// The pool takes its pages when it grows, so that no transfer waits for a page fault.
+  bool prefault = false;
+  /// The pool grows in 2 MiB pages where the kernel has them, and else in ordinary ones.
+  bool huge_pages = false;
+  /// Open the socket that `yonder stats` reads, for as long as the domain lives. `YONDER_STATS=1` does so too.
+  bool statistics_socket = false;
+  /// That socket's name is this and the process id: a path, or an abstract name after `@`.
+  std::string_view statistics_prefix = "@yonder-stats-";
 };
 
 }  // namespace yonder

@@ -1,6 +1,7 @@
 #include "base/errors.hpp"
 #include "connection/loop/context_state.hpp"
 #include "connection/memory/grant_state.hpp"
+#include "connection/statistics/per_process.hpp"
 
 namespace yonder {
 namespace {
@@ -9,21 +10,11 @@ using detail::DomainState;
 using detail::GrantState;
 using detail::Internals;
 
-/// It is made on first use and ends with its last user. A forked child gets a new one, lock included.
+/// It is made on first use and ends with its last user.
 struct DefaultDomain {
-  Origin origin;
   std::mutex mutex;
   std::weak_ptr<DomainState> state;
 };
-
-DefaultDomain& default_domain() {
-  static std::atomic<DefaultDomain*> current = nullptr;
-  DefaultDomain* known = current.load();
-  if (known != nullptr && !known->origin.inherited()) return *known;
-  if (known != nullptr) leave_alone(known);
-  auto fresh = std::make_unique<DefaultDomain>();
-  return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
-}
 
 class Share final : public detail::ValuedOperation<Grant> {
  public:
@@ -106,7 +97,7 @@ class Revoke final : public detail::OperationState, private detail::Resident {
 Domain::Domain(const DomainOptions& options) : state_(make_owned_here<DomainState>(options)) {}
 
 Domain Domain::process_default() {
-  DefaultDomain& shared = default_domain();
+  auto& shared = detail::per_process<DefaultDomain>();
   const std::lock_guard lock(shared.mutex);
   if (auto state = shared.state.lock()) return Domain(std::move(state));
   Domain fresh;
@@ -140,6 +131,11 @@ Operation<Grant> Domain::share(const Buffer& buffer, Access access) const {
   return detail::make_operation<Grant, Share>(state_, buffer, access);
 }
 
+Buffer Domain::resolve(const LocalRange& range) const {
+  return range.length == 0 ? Buffer() : state_->pool.local_keys.resolve(range);
+}
+
+std::uint64_t Domain::trim() const noexcept { return state_->pool.trim(); }
 PoolStatistics Domain::pool_statistics() const { return state_->pool.statistics(); }
 
 Operation<> Grant::revoke() { return detail::make_operation<void, Revoke>(state_); }

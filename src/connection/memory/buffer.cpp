@@ -13,6 +13,7 @@ Buffer::Buffer(const Buffer& other) noexcept : block_(other.block_), data_(other
 void Buffer::release() noexcept {
   if (block_->adopted() && block_->handles.fetch_sub(1, std::memory_order_acq_rel) == 1 &&
       !block_->domain->origin.inherited()) {
+    block_->domain->pool.local_keys.forget(*block_);
     block_->extent->give_back();
   }
   if (block_->release() == 1 && detail::Leases::current != nullptr) detail::Leases::current->drop_if_unused(block_);
@@ -28,5 +29,7 @@ Buffer Buffer::slice(std::size_t offset, std::size_t size) const {
   part.size_ = size;
   return part;
 }
+
+std::uint32_t Buffer::local_key() const { return empty() ? 0 : block_->domain->pool.local_keys.key_of(*this); }
 
 }  // namespace yonder

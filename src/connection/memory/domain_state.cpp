@@ -6,7 +6,7 @@
 namespace yonder::detail {
 
 DomainState::DomainState(const DomainOptions& options)
-    : grants_(options.grants), pool(use_of(rdma::Device::soft()), options.max_pool_bytes) {}
+    : grants_(options.grants), pool(use_of(rdma::Device::soft()), options) {}
 
 const DeviceUse& DomainState::use_of(const rdma::Device& device) {
   for (const DeviceUse& use : devices_) {
