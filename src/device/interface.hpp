@@ -15,6 +15,8 @@
 #include "yonder/access.hpp"
 #include "yonder/error.hpp"
 #include "yonder/rdma/attributes.hpp"
+#include "yonder/rdma/datagram.hpp"
+#include "yonder/rdma/queue_pair.hpp"
 #include "yonder/rdma/work.hpp"
 
 namespace yonder::device {
@@ -25,7 +27,16 @@ class Object {
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
   virtual ~Object() = default;
+
+  /// See yonder/rdma/native.hpp.
+  [[nodiscard]] virtual void* native_handle() const noexcept { return nullptr; }
+  [[nodiscard]] virtual void* native_id() const noexcept { return nullptr; }
 };
+
+/// For a call that the queue tier lets through, and that this kind of object has no use for.
+[[noreturn]] inline void not_supported() {
+  throw Error(Errc::unsupported, "the device does not support this call");
+}
 
 class ProtectionDomain;
 
@@ -55,6 +66,17 @@ class Window : public Protected {
   std::uint32_t key = 0;
 };
 
+class AddressHandle : public Protected {};
+
+class Membership : public Object {
+ public:
+  /// The connection manager's queue key for IP multicast, RDMA_UDP_QKEY.
+  static constexpr std::uint32_t usual_queue_key = 0x0123'4567;
+
+  rdma::Endpoint group;
+  std::uint32_t queue_key = usual_queue_key;
+};
+
 class Device;
 
 class ProtectionDomain : public Object {
@@ -64,6 +86,11 @@ class ProtectionDomain : public Object {
                                                   std::uint64_t address) = 0;
   virtual std::shared_ptr<Region> allocate(std::size_t size, Access access) = 0;
   virtual std::shared_ptr<Window> create_window() = 0;
+  virtual std::shared_ptr<AddressHandle> create_address_handle(const rdma::Endpoint& /*peer*/,
+                                                               const rdma::Path& /*path*/,
+                                                               const Tuning& /*tuning*/) {
+    not_supported();
+  }
 
   std::shared_ptr<Device> device;
   Capabilities capabilities;
@@ -74,6 +101,9 @@ class Device : public Object {
  public:
   virtual std::shared_ptr<ProtectionDomain> create_protection_domain(GrantMethod grants) = 0;
   [[nodiscard]] virtual std::vector<rdma::PortAttributes> ports() const = 0;
+  virtual std::shared_ptr<Membership> join(const SocketAddress& /*group*/, const rdma::JoinOptions& /*options*/) {
+    not_supported();
+  }
 
   rdma::DeviceAttributes attributes;
 };
@@ -118,10 +148,20 @@ class CompletionQueue : public Object {
  public:
   virtual std::size_t poll(std::span<rdma::Completion> completions) noexcept = 0;
   virtual void arm() noexcept = 0;
+  virtual void arm_solicited() noexcept { arm(); }
   virtual bool grow(std::uint32_t depth) noexcept = 0;
 
   Engine* engine = nullptr;
   Device* device = nullptr;
+};
+
+class SharedReceiveQueue : public Protected {
+ public:
+  virtual rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept = 0;
+  virtual void arm(std::uint32_t level) = 0;
+
+  Engine* engine = nullptr;
+  rdma::SharedReceiveLimits limits;
 };
 
 /// A device hides its quirks here: a signalled Write that is not `unconfirmed` completes only once it is placed, a
@@ -141,19 +181,38 @@ class QueuePair : public Protected {
   virtual bool invalidate(Window& window, std::uint64_t id) = 0;
   virtual void allow_large_frames() noexcept {}
   [[nodiscard]] virtual SocketAddress local_address() const noexcept = 0;
+  [[nodiscard]] virtual SocketAddress peer_address() const noexcept { return peer; }
+  [[nodiscard]] virtual Transport current_transport() const noexcept { return transport; }
+
+  /// Only without a link. The move was legal a moment ago, and the options fit the type.
+  virtual void change_state(rdma::QueuePairState /*state*/, const rdma::MoveOptions& /*options*/) {
+    not_supported();
+  }
+  [[nodiscard]] virtual rdma::QueuePairStatus status() const { not_supported(); }
+  virtual void take_link(const std::shared_ptr<Link>& /*link*/) { not_supported(); }
+  /// Only for datagrams, and with a multicast GID. Detaching from a group that is not attached is
+  /// `invalid_argument`.
+  virtual void attach(const rdma::Endpoint& /*group*/) { not_supported(); }
+  virtual void detach(const rdma::Endpoint& /*group*/) { not_supported(); }
 
   rdma::QueueLimits limits;
   Transport transport{};
   SocketAddress peer;
+  std::uint32_t queue_pair_number = 0;
+  rdma::QueuePairType type{};  ///< This and `linked` are set by the queue tier.
+  bool linked = false;
 };
 
 struct QueuePairSetup {
   std::shared_ptr<ProtectionDomain> domain;
-  std::shared_ptr<Link> link;  ///< A request may come from another engine, of another thread.
+  std::shared_ptr<Link> link;  ///< Null by hand. A request may come from another engine, of another thread.
   std::shared_ptr<CompletionQueue> sends;
   std::shared_ptr<CompletionQueue> receives;
   std::uint64_t tag = 0;
   rdma::QueueLimits limits;
+  std::shared_ptr<SharedReceiveQueue> shared_receives{};
+  /// Its `psn` is set. Its `limits` and `shared_receives` are those above.
+  rdma::QueuePairOptions options{};
 };
 
 /// The part of an `rdma::Engine` that serves one kind of device: the soft device, or all verbs devices.
@@ -165,6 +224,11 @@ class Engine : public Object {
                                                                    std::shared_ptr<Channel> channel,
                                                                    std::uint64_t tag) = 0;
   virtual std::shared_ptr<QueuePair> create_queue_pair(const QueuePairSetup& setup) = 0;
+  virtual std::shared_ptr<SharedReceiveQueue> create_shared_receive_queue(
+      const std::shared_ptr<ProtectionDomain>& /*domain*/, std::uint64_t /*tag*/,
+      const rdma::SharedReceiveLimits& /*limits*/) {
+    not_supported();
+  }
   virtual std::shared_ptr<Link> resolve(Transport transport, const SocketAddress& peer, std::uint64_t tag,
                                         const rdma::RouteOptions& options) = 0;
   /// The IPv6 wildcard covers IPv4 too.

@@ -46,6 +46,7 @@ CompletionQueue::CompletionQueue(Engine& engine, const Device& device, std::uint
 std::size_t CompletionQueue::poll(std::span<Completion> completions) noexcept { return state_->poll(completions); }
 
 void CompletionQueue::arm() noexcept { state_->arm(); }
+void CompletionQueue::arm_solicited() noexcept { state_->arm_solicited(); }
 
 bool CompletionQueue::grow(std::uint32_t depth) noexcept {
   return depth <= state_->device->attributes.limits.completion_depth && state_->grow(depth);

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/errors.hpp"
 #include "base/fork.hpp"
 #include "device/interface.hpp"
 #include "yonder/rdma.hpp"
@@ -27,5 +28,21 @@ struct Internals {
     return Handle(std::move(state));
   }
 };
+
+inline void require(const device::Device& device, bool Features::* feature, std::string_view what) {
+  if (device.attributes.features.*feature) return;
+  throw make_error(Errc::unsupported, "device {} has no {}", device.attributes.name, what);
+}
+
+inline void check_limit(const device::Device& device, std::string_view name, std::uint32_t value,
+                        std::uint32_t most) {
+  if (value >= 1 && value <= most) return;
+  throw make_error(Errc::invalid_argument, "{} on device {} is 1 to {}, not {}", name, device.attributes.name, most,
+                   value);
+}
+
+inline void check_24_bits(std::string_view name, std::uint32_t value) {
+  if (value > max_number) throw make_error(Errc::invalid_argument, "{} has 24 bits, so not {:#x}", name, value);
+}
 
 }  // namespace yonder::rdma

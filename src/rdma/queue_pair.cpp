@@ -1,3 +1,5 @@
+#include <random>
+
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
 #include "rdma/internals.hpp"
@@ -5,18 +7,66 @@
 namespace yonder::rdma {
 namespace {
 
-void check_limits(const QueueLimits& limits, const DeviceAttributes& device) {
-  const auto check = [&](std::string_view name, std::uint32_t value, std::uint32_t most) {
-    if (value >= 1 && value <= most) return;
-    throw make_error(Errc::invalid_argument, "{} on device {} is 1 to {}, not {}", name, device.name, most, value);
-  };
-  check("send_depth", limits.send_depth, device.limits.queue_depth);
-  check("receive_depth", limits.receive_depth, device.limits.queue_depth);
-  check("send_list_length", limits.send_list_length, device.limits.list_length);
-  check("receive_list_length", limits.receive_list_length, device.limits.list_length);
+void check_link(const device::Link& link, const device::ProtectionDomain& domain) {
+  if (!link.device) throw Error(Errc::invalid_state, "the link is not resolved yet");
+  if (link.device != domain.device) {
+    throw Error(Errc::invalid_argument, "the domain and the link must share a device");
+  }
+}
+
+std::shared_ptr<device::QueuePair> create_pair(const ProtectionDomain& domain, std::shared_ptr<device::Link> link,
+                                               CompletionQueue& sends, CompletionQueue& receives, std::uint64_t tag,
+                                               const QueuePairOptions& options) {
+  device::QueuePairSetup setup{Internals::live(domain),
+                               std::move(link),
+                               Internals::live(sends),
+                               Internals::live(receives),
+                               tag,
+                               options.limits,
+                               nullptr,
+                               options};
+  const device::Device& device = *setup.domain->device;
+  if (setup.link) check_link(*setup.link, *setup.domain);
+  if (setup.sends->device != &device || setup.receives->device != &device ||
+      setup.sends->engine != setup.receives->engine) {
+    throw Error(Errc::invalid_argument, "the domain and the completion queues must share a device and an engine");
+  }
+  const DeviceLimits& most = device.attributes.limits;
+  check_limit(device, "send_depth", setup.limits.send_depth, most.queue_depth);
+  check_limit(device, "send_list_length", setup.limits.send_list_length, most.list_length);
+  if (options.shared_receives == nullptr) {
+    check_limit(device, "receive_depth", setup.limits.receive_depth, most.queue_depth);
+    check_limit(device, "receive_list_length", setup.limits.receive_list_length, most.list_length);
+  } else {
+    setup.shared_receives = Internals::live(*options.shared_receives);
+    if (setup.shared_receives->protection != setup.domain.get() ||
+        setup.shared_receives->engine != setup.sends->engine) {
+      throw Error(Errc::invalid_argument,
+                  "the shared receive queue belongs to another protection domain or engine");
+    }
+    setup.limits.receive_depth = setup.limits.receive_list_length = 0;
+  }
+  auto pair = owned_here(setup.sends->engine->create_queue_pair(setup));
+  pair->protection = setup.domain.get();
+  pair->type = options.type;
+  pair->linked = setup.link != nullptr;
+  return pair;
+}
+
+QueuePairOptions checked(QueuePairOptions options, const device::Device& device) {
+  require(device, &Features::by_hand, "queue pairs without a connection manager");
+  if (options.type > QueuePairType::datagram) throw Error(Errc::invalid_argument, "no such type of queue pair");
+  if (options.transport && (*options.transport != Transport::verbs) != device.attributes.soft) {
+    throw make_error(Errc::invalid_argument, "device {} has no {} transport", device.attributes.name,
+                     to_string(*options.transport));
+  }
+  if (!options.psn) options.psn = std::random_device()() & max_number;
+  check_24_bits("a PSN", *options.psn);
+  return options;
 }
 
 ConnectOptions checked(ConnectOptions options, const device::QueuePair& pair) {
+  if (!pair.linked) throw Error(Errc::invalid_state, "the queue pair has no link; use connect_to or take_link");
   if (options.private_data.size() > max_private_data) {
     throw make_error(Errc::invalid_argument, "private data has at most {} bytes, not {}", max_private_data,
                      options.private_data.size());
@@ -34,23 +84,25 @@ void check_domain(const device::ProtectionDomain* domain, const device::QueuePai
 }  // namespace
 
 QueuePair::QueuePair(const ProtectionDomain& domain, Link&& link, CompletionQueue& sends, CompletionQueue& receives,
-                     std::uint64_t tag, const QueueLimits& limits) {
-  const device::QueuePairSetup setup{Internals::live(domain),
-                                     Internals::live(link),
-                                     Internals::live(sends),
-                                     Internals::live(receives),
-                                     tag,
-                                     limits};
-  const device::Device* device = setup.domain->device.get();
-  if (!setup.link->device) throw Error(Errc::invalid_state, "the link is not resolved yet");
-  if (setup.link->device.get() != device || setup.sends->device != device || setup.receives->device != device ||
-      setup.sends->engine != setup.receives->engine) {
-    throw Error(Errc::invalid_argument,
-                "the domain, the link and the completion queues must share a device and an engine");
+                     std::uint64_t tag, const QueueLimits& limits, const SharedReceiveQueue* shared_receives)
+    : state_(create_pair(domain, Internals::live(link), sends, receives, tag,
+                         {.limits = limits, .shared_receives = shared_receives, .psn = 0})) {
+  const Link consumed = std::move(link);
+}
+
+QueuePair::QueuePair(const ProtectionDomain& domain, CompletionQueue& sends, CompletionQueue& receives,
+                     std::uint64_t tag, const QueuePairOptions& options)
+    : state_(
+          create_pair(domain, nullptr, sends, receives, tag, checked(options, *Internals::live(domain)->device))) {}
+
+void QueuePair::take_link(Link&& link) {
+  const QueuePairStatus now = status();
+  if (state_->linked || now.type != QueuePairType::reliable || now.state > QueuePairState::init) {
+    throw Error(Errc::invalid_state, "only a reliable queue pair in reset or init that has no link can take one");
   }
-  check_limits(limits, device->attributes);
-  state_ = owned_here(setup.sends->engine->create_queue_pair(setup));
-  state_->protection = setup.domain.get();
+  check_link(*Internals::live(link), *state_->protection);
+  state_->take_link(Internals::state(link));
+  state_->linked = true;
   const Link consumed = std::move(link);
 }
 
@@ -90,8 +142,8 @@ bool QueuePair::invalidate(MemoryWindow& window, std::uint64_t id) {
 
 void QueuePair::allow_large_frames() noexcept { state_->allow_large_frames(); }
 const QueueLimits& QueuePair::limits() const noexcept { return state_->limits; }
-Transport QueuePair::transport() const noexcept { return state_->transport; }
+Transport QueuePair::transport() const noexcept { return state_->current_transport(); }
 SocketAddress QueuePair::local_address() const noexcept { return state_->local_address(); }
-SocketAddress QueuePair::peer_address() const noexcept { return state_->peer; }
+SocketAddress QueuePair::peer_address() const noexcept { return state_->peer_address(); }
 
 }  // namespace yonder::rdma

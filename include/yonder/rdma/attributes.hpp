@@ -27,6 +27,15 @@ struct DeviceLimits {
   std::uint32_t regions = 0;
   std::uint64_t region_size = 0;
   std::uint32_t request_size = 0;  ///< The bytes of one work request.
+  std::uint32_t shared_receive_depth = 0;
+};
+
+/// What only the queue tier offers. iWARP NICs have at most shared receive queues.
+struct Features {
+  bool by_hand = false;  ///< Queue pairs of all three types without a link.
+  bool multicast = false;
+  bool immediate_data = false;
+  bool shared_receives = false;
 };
 
 struct DeviceAttributes {
@@ -34,12 +43,13 @@ struct DeviceAttributes {
   bool soft = false;
   DeviceLimits limits;
   Capabilities capabilities;
+  Features features;
 };
 
 struct GidEntry {
   std::uint32_t index = 0;
   SocketAddress address;  ///< The GID as an IP address; IPv4 if it is a mapped one.
-  std::string type;       ///< "InfiniBand", "RoCE v1", "RoCE v2" or "iWARP".
+  std::string type;       ///< "InfiniBand", "RoCE v1", "RoCE v2", "iWARP" or, on the soft device, "IP".
   std::string interface;  ///< The network interface, if it has one.
 };
 
@@ -50,6 +60,8 @@ struct PortAttributes {
   double gigabits_per_second = 0;
   std::uint32_t mtu = 0;
   std::vector<GidEntry> gids;
+  std::uint16_t lid = 0;  ///< InfiniBand: the first of 2 to the power of `lmc`.
+  std::uint8_t lmc = 0;
 };
 
 enum class Threading : std::uint8_t {
@@ -74,6 +86,17 @@ struct QueueLimits {
   std::uint32_t inline_size = 64;
 };
 
+struct SharedReceiveLimits {
+  std::uint32_t depth = 1024;
+  std::uint32_t list_length = 1;
+};
+
+/// verbs: whose port numbers the connection manager uses. Both ends must choose the same.
+enum class PortSpace : std::uint8_t {
+  tcp,         ///< RDMA_PS_TCP
+  infiniband,  ///< RDMA_PS_IB, which iWARP NICs lack.
+};
+
 struct RouteOptions {
   std::chrono::milliseconds timeout{30'000};
   std::optional<SocketAddress> source{};
@@ -82,6 +105,7 @@ struct RouteOptions {
   /// verbs: `NAME[:PORT[:GID_INDEX]]` overrides the choice by route.
   std::string device{};
   Tuning tuning{};
+  PortSpace port_space = PortSpace::tcp;
 };
 
 struct ListenOptions {
@@ -93,6 +117,7 @@ struct ListenOptions {
   /// verbs: `NAME[:PORT[:GID_INDEX]]` limits the listener to one device.
   std::string device{};
   Tuning tuning{};
+  PortSpace port_space = PortSpace::tcp;
 };
 
 struct ConnectOptions {
@@ -110,10 +135,12 @@ enum class EventType : std::uint8_t {
   /// A link or queue pair did not connect. It is the last event of either.
   connect_failed,
   /// An established queue pair has stopped, for whatever reason, and flushes its requests. Reported once. The error
-  /// is `closed` if either side disconnected, or if the peer's end cannot be told from a disconnect.
+  /// is `closed` if either side disconnected, or if the peer's end cannot be told from a disconnect. A queue
+  /// pair without a link reports nothing but this, each time that it enters the error state.
   disconnected,
   /// A port went down, a device was removed or a completion queue overran. Affected queue pairs report too.
   device_error,
+  low_water,  ///< A shared receive queue has fallen below the level that it was armed with.
 };
 
 }  // namespace yonder::rdma

@@ -49,6 +49,8 @@ class YONDER_API CompletionQueue {
   std::size_t poll(std::span<Completion> completions) noexcept;
   /// The next completion to be added notifies the channel, once. Poll again after arming.
   void arm() noexcept;
+  /// The same, but only for a failure or the receive of a solicited message. It does not narrow an earlier `arm`.
+  void arm_solicited() noexcept;
   /// Returns false, and changes nothing, if the device cannot.
   bool grow(std::uint32_t depth) noexcept;
 

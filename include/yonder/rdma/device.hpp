@@ -25,7 +25,7 @@ class YONDER_API Device {
   static std::vector<Device> verbs();
 
   [[nodiscard]] const DeviceAttributes& attributes() const noexcept;
-  /// The ports as they are now. The soft device has none.
+  /// The ports as they are now. The soft device has one, whose GIDs are the host's addresses.
   [[nodiscard]] std::vector<PortAttributes> ports() const;
 
   bool operator==(const Device&) const = default;

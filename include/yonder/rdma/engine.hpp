@@ -17,7 +17,7 @@ class EngineState;
 /// News of a connection or a device. An object's undelivered events are dropped when it is destroyed.
 struct Event {
   EventType type{};
-  std::uint64_t tag = 0;  ///< Of the link, listener or queue pair; 0 for a device.
+  std::uint64_t tag = 0;  ///< Of the link, listener, queue pair or shared receive queue; 0 for a device.
   /// From the peer's connect, accept or reject. InfiniBand and RoCE pad it with zeros.
   std::vector<std::byte> private_data{};
   std::optional<Link> request{};  ///< With `connect_request`.

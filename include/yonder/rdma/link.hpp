@@ -58,6 +58,7 @@ class YONDER_API Listener {
   [[nodiscard]] SocketAddress address() const noexcept;
 
  private:
+  friend Internals;
   std::shared_ptr<device::Listener> state_;
 };
 
