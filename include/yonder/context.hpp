@@ -75,6 +75,7 @@ class YONDER_API Context {
   }
 
  private:
+  friend detail::Loop;
   void drive(std::coroutine_handle<> task);
 
   detail::ContextState* state_;

@@ -14,8 +14,9 @@
 namespace yonder {
 
 namespace detail {
+class Loop;
 struct Internals;
-}
+}  // namespace detail
 
 /// Something that can wait. It does nothing until it is awaited, waited for or given a callback, and then has
 /// exactly one result. It belongs to the thread of its context and can be used once.
@@ -91,6 +92,7 @@ class [[nodiscard]] Operation {
 
  private:
   friend detail::Internals;
+  friend detail::Loop;
   explicit Operation(detail::Pending* pending) noexcept : pending_(pending) {}
 
   template <bool AsResult>
