@@ -50,7 +50,10 @@ Json port_json(const rdma::PortAttributes& port) {
 }
 
 Json device_json(const DeviceFinding& device) {
-  const auto& [name, soft, limits, can] = device.attributes;
+  const auto& name = device.attributes.name;
+  const bool soft = device.attributes.soft;
+  const auto& limits = device.attributes.limits;
+  const auto& can = device.attributes.capabilities;
   return {{"name", name},
           {"soft", soft},
           {"capabilities",
@@ -74,7 +77,10 @@ void print_transports(const std::vector<TransportFinding>& transports) {
 }
 
 void print_device(const DeviceFinding& device) {
-  const auto& [name, soft, limits, can] = device.attributes;
+  const auto& name = device.attributes.name;
+  const bool soft = device.attributes.soft;
+  const auto& limits = device.attributes.limits;
+  const auto& can = device.attributes.capabilities;
   say("device {} ({})", name, soft ? "shm and iwarp" : "verbs");
   say("  atomics {}, atomic with the CPU {}, grants private to a connection {}", yes_or_no(can.atomics),
       yes_or_no(can.host_atomics), yes_or_no(can.private_grants));
