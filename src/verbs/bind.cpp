@@ -22,11 +22,13 @@ bool QueuePair::bind(device::Window& any_window, device::Region& any_region, std
   auto& window = static_cast<Window&>(any_window);
   auto& region = static_cast<Region&>(any_region);
   const auto engine_lock = engine().lock();
-  if (state_ < State::established) throw Error(Errc::invalid_state, "a window can be bound only once connected");
+  if (state_ < State::ready_to_send) throw Error(Errc::invalid_state, "a window can be bound only once connected");
+  if (type == rdma::QueuePairType::datagram)
+    throw Error(Errc::invalid_state, "a datagram queue pair has no windows");
   // Held over the post, so that no other thread frees what the request points to.
   std::unique_lock lock(domain_->mutex);
   window.check(region, slice, access);
-  if (state_ == State::stopped) {
+  if (state_ == State::error) {
     lock.unlock();
     check_room();
     sends_->push(id, rdma::Opcode::bind, true);

@@ -31,6 +31,7 @@ class Channel final : public device::Channel {
 
   [[nodiscard]] int descriptor() const noexcept override { return both_.get(); }
   std::optional<std::uint64_t> take() noexcept override;
+  [[nodiscard]] void* native_handle() const noexcept override { return native_->get(); }
 
   [[nodiscard]] const std::shared_ptr<NativeChannel>& native() const noexcept { return native_; }
   void notify(CompletionQueue& queue) noexcept;

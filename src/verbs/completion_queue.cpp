@@ -4,6 +4,7 @@
 
 #include "verbs/engine.hpp"
 #include "verbs/failure.hpp"
+#include "verbs/queue_pair.hpp"
 
 namespace yonder::verbs {
 
@@ -28,6 +29,11 @@ CompletionQueue::CompletionQueue(std::shared_ptr<Engine> owner, const std::share
 CompletionQueue::~CompletionQueue() {
   const auto lock = engine_->lock();
   native_->owner = nullptr;
+  // What is left belongs to shared receive queues.
+  while (!backlog_.empty()) {
+    Entry& entry = backlog_.pop_front();
+    entry.owner->release(entry);
+  }
   Hook<Engine>::unlink();
   Hook<Channel>::unlink();
 }
@@ -35,7 +41,7 @@ CompletionQueue::~CompletionQueue() {
 std::uint64_t CompletionQueue::attach(WorkQueue& queue) {
   auto slot = std::ranges::find(slots_, nullptr, &Slot::queue);
   if (slot == slots_.end()) {
-    if (slots_.size() == 1U << slot_bits)
+    if (slots_.size() == slot_of(shared_prefix))
       throw Error(Errc::limit_reached, "too many queues share a completion queue");
     slot = slots_.emplace(slot);
   }
@@ -44,9 +50,31 @@ std::uint64_t CompletionQueue::attach(WorkQueue& queue) {
   return std::uint64_t{++slot->uses << slot_bits | static_cast<std::uint32_t>(slot - slots_.begin())} << 32;
 }
 
-void CompletionQueue::detach(std::uint64_t prefix, std::size_t waiting) noexcept {
-  slots_[slot_of(prefix)].queue = nullptr;
-  backlog_size_ -= waiting;
+void CompletionQueue::attach_sharer(QueuePair& pair) { sharers_[pair.queue_pair_number] = &pair; }
+
+void CompletionQueue::detach_sharer(const QueuePair& pair) noexcept {
+  // The number of a queue pair that has stopped may have gone to another.
+  const auto found = sharers_.find(pair.queue_pair_number);
+  if (found != sharers_.end() && found->second == &pair) sharers_.erase(found);
+}
+
+bool CompletionQueue::take_shared(const ibv_wc& native, rdma::Completion* direct) noexcept {
+  const auto found = sharers_.find(native.qp_num);
+  if (native.wr_id >> 32 != shared_prefix >> 32 || found == sharers_.end()) return false;
+  QueuePair& pair = *found->second;
+  Entry* entry = pair.shared_receives().taken(native);
+  if (entry == nullptr) return false;
+  const bool datagram = pair.type == rdma::QueuePairType::datagram;
+  if (direct != nullptr && native.status == IBV_WC_SUCCESS) {
+    describe(*direct, *entry, native, datagram);
+    entry->owner->release(*entry);
+    return true;
+  }
+  describe(entry->result, *entry, native, datagram);
+  entry->status = native.status;
+  if (native.status != IBV_WC_SUCCESS) pair.note_failure(*entry);
+  add(*entry);
+  return false;
 }
 
 void CompletionQueue::note_overrun() noexcept {
@@ -72,9 +100,12 @@ std::size_t CompletionQueue::poll_backlog(std::span<rdma::Completion> completion
   engine_->stop_failed();
   std::size_t count = 0;
   while (count < completions.size() && !backlog_.empty()) {
-    const Entry& entry = backlog_.pop_front();
-    --backlog_size_;
-    completions[count++] = entry.queue->deliver(entry);
+    Entry& entry = backlog_.front();
+    withdraw(entry);
+    rdma::Completion& completion = completions[count++] = entry.result;
+    completion.status = judge(entry.status, entry.opcode).code;
+    completion.native = static_cast<std::uint16_t>(entry.status);
+    entry.owner->release(entry);
   }
   return count;
 }
@@ -89,9 +120,12 @@ std::size_t CompletionQueue::poll(std::span<rdma::Completion> completions) noexc
     bool recorded = false;
     for (const ibv_wc& native : std::span(natives.data(), found)) {
       WorkQueue* queue = find(native.wr_id);
-      if (queue == nullptr) continue;
-      if (native.status == IBV_WC_SUCCESS && queue->in_order()) [[likely]] {
-        completions[count++] = queue->complete(native);
+      if (queue == nullptr) [[unlikely]] {
+        const bool direct = take_shared(native, &completions[count]);
+        count += direct ? 1 : 0;
+        recorded |= !direct;
+      } else if (native.status == IBV_WC_SUCCESS && queue->in_order()) [[likely]] {
+        queue->complete(completions[count++], native);
       } else {
         queue->record(native);
         recorded = true;
@@ -107,16 +141,28 @@ void CompletionQueue::collect() noexcept {
   std::array<ibv_wc, batch> natives;
   while (const std::size_t found = poll_device(natives.data(), batch)) {
     for (const ibv_wc& native : std::span(natives.data(), found)) {
-      if (WorkQueue* queue = find(native.wr_id)) queue->record(native);
+      if (WorkQueue* queue = find(native.wr_id)) {
+        queue->record(native);
+      } else {
+        take_shared(native, nullptr);
+      }
     }
   }
 }
 
 void CompletionQueue::add(Entry& entry) noexcept {
   backlog_.push_back(entry);
+  entry.waits_in = this;
   // The device's own queue may be deeper, or drained into the backlog, but a NIC would not forgive this.
   if (++backlog_size_ > depth_ && entry.status == IBV_WC_SUCCESS) note_overrun();
-  notify();
+  // Only the device knows which message was solicited, and it notifies for those itself.
+  if (!solicited_only_ || entry.status != IBV_WC_SUCCESS) notify();
+}
+
+void CompletionQueue::withdraw(Entry& entry) noexcept {
+  if (!entry.linked()) return;
+  entry.unlink();
+  --entry.waits_in->backlog_size_;
 }
 
 void CompletionQueue::notify() noexcept {
@@ -132,11 +178,13 @@ void CompletionQueue::fired() noexcept {
   armed_ = false;
 }
 
-void CompletionQueue::arm() noexcept {
+void CompletionQueue::request_notification(bool solicited_only) noexcept {
   if (!channel_) return;
   const auto lock = engine_->lock();
+  if (armed_ && !solicited_only_ && solicited_only) return;
   armed_ = true;
-  ibv_req_notify_cq(queue_, 0);
+  solicited_only_ = solicited_only;
+  ibv_req_notify_cq(queue_, solicited_only ? 1 : 0);
 }
 
 bool CompletionQueue::arm_for_engine() noexcept {

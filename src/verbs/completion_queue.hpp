@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "verbs/channel.hpp"
 #include "verbs/work_queue.hpp"
 
@@ -20,7 +22,9 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Engine
   ~CompletionQueue() override;
 
   std::size_t poll(std::span<rdma::Completion> completions) noexcept override;
-  void arm() noexcept override;
+  void arm() noexcept override { request_notification(false); }
+  void arm_solicited() noexcept override { request_notification(true); }
+  [[nodiscard]] void* native_handle() const noexcept override { return queue_; }
   bool grow(std::uint32_t depth) noexcept override;
 
   [[nodiscard]] const std::shared_ptr<NativeQueue>& native() const noexcept { return native_; }
@@ -29,9 +33,15 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Engine
 
   /// Gives the upper half of the ids of a work queue's requests.
   std::uint64_t attach(WorkQueue& queue);
-  /// `waiting` of its entries leave the backlog with it.
-  void detach(std::uint64_t prefix, std::size_t waiting) noexcept;
+  void detach(std::uint64_t prefix) noexcept { slots_[slot_of(prefix)].queue = nullptr; }
+  /// For a queue pair with a shared receive queue. Those receives' ids have `shared_prefix`.
+  void attach_sharer(QueuePair& pair);
+  void detach_sharer(const QueuePair& pair) noexcept;
+  static constexpr std::uint64_t shared_prefix = std::uint64_t{0xf'ffff} << 32;
+
   void add(Entry& entry) noexcept;
+  /// Takes the entry out of the backlog that it is in, if any.
+  static void withdraw(Entry& entry) noexcept;
   /// Moves all that the device holds into the work queues.
   void collect() noexcept;
 
@@ -54,6 +64,9 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Engine
   [[nodiscard]] WorkQueue* find(std::uint64_t id) const noexcept;
   std::size_t poll_device(ibv_wc* into, std::size_t count) noexcept;
   std::size_t poll_backlog(std::span<rdma::Completion> completions) noexcept;
+  /// For a completion of no work queue. Returns true if it has filled `direct`, which may be null.
+  bool take_shared(const ibv_wc& native, rdma::Completion* direct) noexcept;
+  void request_notification(bool solicited_only) noexcept;
   void notify() noexcept;
   void note_overrun() noexcept;
   [[nodiscard]] Device& nic() const noexcept { return static_cast<Device&>(*device); }
@@ -63,11 +76,13 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Engine
   std::shared_ptr<NativeQueue> native_;
   ibv_cq* queue_ = nullptr;
   std::vector<Slot> slots_;
+  std::unordered_map<std::uint32_t, QueuePair*> sharers_;  ///< By number.
   List<Entry> backlog_;
   std::size_t backlog_size_ = 0;
   std::uint32_t depth_;
   std::uint64_t tag_;
   bool armed_ = false;  ///< With a channel: by the user. Without: on the device.
+  bool solicited_only_ = false;
   bool broken_ = false;
 };
 

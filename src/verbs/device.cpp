@@ -27,11 +27,12 @@ Traits traits_of(const ibv_device& native, const ibv_device_attr& found) {
   Traits traits;
   traits.iwarp = native.transport_type == IBV_TRANSPORT_IWARP;
   traits.siw = found.vendor_id == siw_vendor;
-  traits.vague_failures = traits.siw || found.vendor_id == rxe_vendor;
+  traits.rxe = found.vendor_id == rxe_vendor;
+  traits.vague_failures = traits.siw || traits.rxe;
   traits.split_reads = count(found.max_sge_rd) < std::min(count(found.max_sge), longest_split_list);
   traits.writable_sinks = traits.iwarp && !traits.siw;
   traits.windows = (found.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
-  traits.windows_check_bounds = traits.windows && found.vendor_id != rxe_vendor;
+  traits.windows_check_bounds = traits.windows && !traits.rxe;
   traits.expansion = traits.split_reads ? longest_split_list : (traits.iwarp ? 2 : 1);
   traits.reads_out = read_depth(found.max_qp_init_rd_atom);
   traits.reads_in = read_depth(found.max_qp_rd_atom);
@@ -47,7 +48,8 @@ rdma::DeviceLimits limits_of(const Traits& traits, const ibv_device_attr& found)
           .queue_pairs = count(found.max_qp),
           .regions = count(found.max_mr),
           .region_size = found.max_mr_size,
-          .request_size = std::uint32_t{1} << 31};  // The most that InfiniBand allows; a port may lower it.
+          .request_size = std::uint32_t{1} << 31,  // The most that InfiniBand allows; a port may lower it.
+          .shared_receive_depth = found.max_srq > 0 ? count(found.max_srq_wr) : 0};
 }
 
 void leave_trouble(void* context, ibv_event_type event) noexcept {
@@ -69,6 +71,10 @@ Device::Device(ibv_device* native)
   attributes.capabilities = {.atomics = found.atomic_cap != IBV_ATOMIC_NONE,
                              .host_atomics = found.atomic_cap == IBV_ATOMIC_GLOB,
                              .private_grants = traits.windows_check_bounds};
+  attributes.features = {.by_hand = !traits.iwarp,
+                         .multicast = !traits.iwarp && found.max_mcast_grp > 0,
+                         .immediate_data = !traits.iwarp,
+                         .shared_receives = attributes.limits.shared_receive_depth > 0};
   for (unsigned number = 1; number <= port_count_; ++number) {
     ibv_port_attr port{};
     if (ibv_query_port(context(), static_cast<std::uint8_t>(number), &port) != 0 || port.max_msg_sz == 0) continue;
@@ -113,6 +119,10 @@ void Device::read_events() noexcept {
       case IBV_EVENT_QP_FATAL:
       case IBV_EVENT_QP_REQ_ERR:
       case IBV_EVENT_QP_ACCESS_ERR: leave_trouble(event.element.qp->qp_context, event.event_type); break;
+      case IBV_EVENT_QP_LAST_WQE_REACHED:
+        static_cast<Trouble*>(event.element.qp->qp_context)->drained = true;
+        break;
+      case IBV_EVENT_SRQ_LIMIT_REACHED: leave_trouble(event.element.srq->srq_context, event.event_type); break;
       case IBV_EVENT_CQ_ERR: leave_trouble(event.element.cq->cq_context, event.event_type); break;
       case IBV_EVENT_PORT_ERR:
         ++times_down_[static_cast<std::uint8_t>(event.element.port_num)];

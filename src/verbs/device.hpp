@@ -28,6 +28,8 @@ struct Traits {
   /// A bad local key shows as a flush (rxe), or as a broken socket does (siw). rxe has no status of its
   /// own for a message that is too long.
   bool vague_failures = false;
+  /// The kernel's software RoCE. It takes a retry count of 7 for no limit.
+  bool rxe = false;
   bool split_reads = false;     ///< A Read takes only one piece.
   bool writable_sinks = false;  ///< A Read's destination needs remote write (RFC 5040, 5.2.2).
   bool windows = false;
@@ -37,12 +39,14 @@ struct Traits {
   std::uint8_t reads_in = 0;
 };
 
-/// The context of a native queue pair or completion queue. Any thread may read a device's asynchronous events, so
-/// it leaves them here, for the owner's engine.
+/// The context of a native queue pair, shared receive queue or completion queue. Any thread may read a device's
+/// asynchronous events, so it leaves them here, for the owner's engine.
 struct Trouble {
   static constexpr int none = -1;
   std::shared_ptr<const Signal> bell;
   std::atomic<int> event = none;  ///< Stored before the bell is raised, and read after it is cleared.
+  /// A queue pair in error takes no more from its shared receive queue. It rings no bell.
+  std::atomic<bool> drained = false;
 };
 
 /// Has a context of its own, not librdmacm's: that one is opened once, so a forked child could never replace it.
@@ -55,6 +59,10 @@ class Device final : public device::Device, public std::enable_shared_from_this<
   std::shared_ptr<device::ProtectionDomain> create_protection_domain(GrantMethod grants) override;
   [[nodiscard]] std::vector<rdma::PortAttributes> ports() const override;
   [[nodiscard]] rdma::PortAttributes port(std::uint8_t number) const;
+  /// Whether the port wants a routing header even inside its subnet, as a virtual function may.
+  [[nodiscard]] bool needs_header(std::uint8_t port) const;
+  std::shared_ptr<device::Membership> join(const SocketAddress& group, const rdma::JoinOptions& options) override;
+  [[nodiscard]] void* native_handle() const noexcept override { return context(); }
 
   [[nodiscard]] ibv_context* context() const noexcept { return context_.get(); }
   [[nodiscard]] const std::string& name() const noexcept { return attributes.name; }

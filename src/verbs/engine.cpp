@@ -6,7 +6,8 @@
 #include "verbs/completion_queue.hpp"
 #include "verbs/failure.hpp"
 #include "verbs/link.hpp"
-#include "verbs/queue_pair.hpp"
+#include "verbs/linked_pair.hpp"
+#include "verbs/manual_pair.hpp"
 #include "verbs/verbs.hpp"
 
 namespace yonder::verbs {
@@ -101,7 +102,17 @@ std::shared_ptr<device::CompletionQueue> Engine::create_completion_queue(
 
 std::shared_ptr<device::QueuePair> Engine::create_queue_pair(const device::QueuePairSetup& setup) {
   const auto held = lock();
-  return std::make_shared<QueuePair>(shared_from_this(), setup);
+  if (setup.link) return std::make_shared<LinkedPair>(shared_from_this(), setup);
+  return std::make_shared<ManualPair>(shared_from_this(), setup);
+}
+
+std::shared_ptr<device::SharedReceiveQueue> Engine::create_shared_receive_queue(
+    const std::shared_ptr<device::ProtectionDomain>& domain, std::uint64_t tag,
+    const rdma::SharedReceiveLimits& limits) {
+  const auto held = lock();
+  watch(std::static_pointer_cast<Device>(domain->device));
+  return std::make_shared<SharedReceiveQueue>(shared_from_this(),
+                                              std::static_pointer_cast<ProtectionDomain>(domain), tag, limits);
 }
 
 std::shared_ptr<device::Link> Engine::resolve(Transport /*transport*/, const SocketAddress& peer, std::uint64_t tag,

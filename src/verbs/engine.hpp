@@ -23,12 +23,13 @@ struct Damage {
   const CompletionQueue* queue;
 };
 
-/// A link, listener or queue pair, as its engine sees it. All of it runs under the engine's lock.
+/// A link, listener, queue pair or shared receive queue, as its engine sees it. All of it runs under the engine's
+/// lock.
 class Client : public Hook<Client> {
  public:
   /// What it throws goes to `fail`.
-  virtual void handle(ManagerEvent& event) = 0;
-  virtual void fail(const Error& error) noexcept = 0;
+  virtual void handle(ManagerEvent& /*event*/) {}
+  virtual void fail(const Error& /*error*/) noexcept {}
   virtual void expire() noexcept {}
   /// Looks for what other threads have left for it.
   virtual void inspect() noexcept {}
@@ -64,6 +65,9 @@ class Engine final : public device::Engine, public std::enable_shared_from_this<
                                                                    std::shared_ptr<device::Channel> channel,
                                                                    std::uint64_t tag) override;
   std::shared_ptr<device::QueuePair> create_queue_pair(const device::QueuePairSetup& setup) override;
+  std::shared_ptr<device::SharedReceiveQueue> create_shared_receive_queue(
+      const std::shared_ptr<device::ProtectionDomain>& domain, std::uint64_t tag,
+      const rdma::SharedReceiveLimits& limits) override;
   std::shared_ptr<device::Link> resolve(Transport transport, const SocketAddress& peer, std::uint64_t tag,
                                         const rdma::RouteOptions& options) override;
   std::shared_ptr<device::Listener> listen(Transport transport, const SocketAddress& address, std::uint64_t tag,

@@ -93,6 +93,14 @@ Error call_error(std::string_view call, std::string_view device, int number) noe
   }
 }
 
+Error address_error(std::string_view call, std::string_view device, const rdma::Endpoint& peer, int number) {
+  const std::string whole = fmt::format("{} for {}", call, peer.to_string());
+  if (number != ETIMEDOUT && number != EHOSTUNREACH && number != ENETUNREACH)
+    return call_error(whole, device, number);
+  return advise(Errc::unreachable, whole, device, number,
+                "check the peer's GID, and that ping reaches that address");
+}
+
 Error registration_error(std::string_view device, std::size_t size, int number) noexcept {
   // A limit of 0 gives EPERM.
   if (const auto limit = locked_memory_limit(); limit && (number == ENOMEM || number == EPERM)) {
@@ -144,6 +152,17 @@ Error completion_error(std::string_view device, ibv_wc_status status, rdma::Opco
       make_error(verdict.code, "{} on {} completed with \"{}\"; {}", names[static_cast<std::size_t>(opcode)],
                  device, ibv_wc_status_str(status), verdict.advice),
       status);
+}
+
+Error retry_error(std::string_view device, const rdma::Endpoint& peer) noexcept {
+  return with_native(
+      make_error(
+          Errc::peer_silent,
+          "a request on {} to queue pair {:#x} completed with \"{}\"; likely causes: a wrong PSN, queue pair "
+          "number, LID or GID in either side's endpoint, a peer that is not ready to receive or has gone, "
+          "different MTUs, or a link that is down",
+          device, peer.number, ibv_wc_status_str(IBV_WC_RETRY_EXC_ERR)),
+      IBV_WC_RETRY_EXC_ERR);
 }
 
 Error handshake_error(std::string_view device, rdma_cm_event_type event, int status,

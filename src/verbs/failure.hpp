@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "base/errors.hpp"
+#include "yonder/rdma/endpoint.hpp"
 #include "yonder/rdma/work.hpp"
 
 namespace yonder::verbs {
@@ -17,6 +18,10 @@ namespace yonder::verbs {
 [[gnu::cold]] Error call_error(std::string_view call, std::string_view device, int number = errno) noexcept;
 [[gnu::cold]] Error registration_error(std::string_view device, std::size_t size, int number) noexcept;
 
+/// For a call that takes a peer's or a group's address. On RoCE, it asks the neighbour for its MAC address.
+[[gnu::cold]] Error address_error(std::string_view call, std::string_view device, const rdma::Endpoint& peer,
+                                  int number);
+
 /// What a failed work completion means.
 struct Verdict {
   Errc code;
@@ -24,6 +29,9 @@ struct Verdict {
 };
 Verdict judge(ibv_wc_status status, rdma::Opcode opcode) noexcept;
 [[gnu::cold]] Error completion_error(std::string_view device, ibv_wc_status status, rdma::Opcode opcode) noexcept;
+
+/// For a queue pair that was connected by hand, where a silent peer has more causes.
+[[gnu::cold]] Error retry_error(std::string_view device, const rdma::Endpoint& peer) noexcept;
 
 /// Why a connect or accept failed, from the connection manager's event.
 [[gnu::cold]] Error handshake_error(std::string_view device, rdma_cm_event_type event, int status,

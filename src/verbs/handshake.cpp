@@ -1,11 +1,11 @@
 // Connects a queue pair. We move it through its states ourselves, as librdmacm would ignore the tuning.
 #include "base/thread.hpp"
 #include "verbs/failure.hpp"
-#include "verbs/queue_pair.hpp"
+#include "verbs/linked_pair.hpp"
 
 namespace yonder::verbs {
 
-void QueuePair::tune(ibv_qp_attr& attributes) {
+void LinkedPair::tune(ibv_qp_attr& attributes) {
   if (attributes.qp_state == IBV_QPS_RTR) {
     ibv_ah_attr& path = attributes.ah_attr;
     if (gid_ && path.is_global != 0 && path.grh.sgid_index != *gid_) {
@@ -16,16 +16,20 @@ void QueuePair::tune(ibv_qp_attr& attributes) {
     }
     attributes.min_rnr_timer = tuning_.rnr_timer;
     attributes.max_dest_rd_atomic = std::min(attributes.max_dest_rd_atomic, reads_in_);
+    facts_.peer = rdma::Endpoint{path.dlid, gid_from(held_->identifier->get()->route.addr.addr.ibaddr.dgid),
+                                 attributes.dest_qp_num, attributes.rq_psn & rdma::max_number};
+    facts_.mtu = 128U << attributes.path_mtu;
     path.sl = tuning_.service_level.value_or(path.sl);
     path.grh.traffic_class = tuning_.traffic_class.value_or(path.grh.traffic_class);
   } else if (attributes.qp_state == IBV_QPS_RTS) {
+    facts_.local.psn = attributes.sq_psn & rdma::max_number;
     attributes.retry_cnt = tuning_.retry_count;
     attributes.rnr_retry = tuning_.rnr_retry_count;
     attributes.max_rd_atomic = reads_out_ = std::min(attributes.max_rd_atomic, reads_out_);
   }
 }
 
-void QueuePair::move_to(const Identifier& identifier, ibv_qp_state state) {
+void LinkedPair::move_to(const Identifier& identifier, ibv_qp_state state) {
   ibv_qp_attr attributes{};
   attributes.qp_state = state;
   int mask = 0;
@@ -40,22 +44,22 @@ void QueuePair::move_to(const Identifier& identifier, ibv_qp_state state) {
   }
 }
 
-void QueuePair::make_ready() {
+void LinkedPair::make_ready() {
   // The rights that go with INIT are known only now.
-  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) move_to(*endpoint_->identifier, state);
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) move_to(*held_->identifier, state);
 }
 
-rdma_conn_param QueuePair::begin_handshake(const rdma::ConnectOptions& options, bool incoming) {
-  if (state_ != State::idle || incoming != incoming_) {
+rdma_conn_param LinkedPair::begin_handshake(const rdma::ConnectOptions& options, bool incoming) {
+  if (state_ != State::init || begun_ || incoming != incoming_) {
     throw Error(Errc::invalid_state,
                 "connect takes a queue pair of a resolved link and accept one of a request, once");
   }
-  std::vector<std::byte>& data = endpoint_->private_data;
+  std::vector<std::byte>& data = held_->private_data;
   data.assign(options.private_data.begin(), options.private_data.end());
   if (traits_.siw) device::ProofTarget{proof_byte_->address, proof_byte_->remote_key}.append_to(data);
   reads_out_ = static_cast<std::uint8_t>(std::min<std::uint32_t>(reads_out_, options.reads_in_flight));
   reads_in_ = static_cast<std::uint8_t>(std::min<std::uint32_t>(reads_in_, options.reads_in_flight));
-  state_ = State::connecting;
+  begun_ = true;
   timeout_ = options.timeout;
   began_ = Clock::now();
   set_deadline(timeout_);
@@ -66,25 +70,25 @@ rdma_conn_param QueuePair::begin_handshake(const rdma::ConnectOptions& options, 
           .flow_control = 1,
           .retry_count = tuning_.retry_count,
           .rnr_retry_count = tuning_.rnr_retry_count,
-          .srq = 0,
+          .srq = shared_ ? std::uint8_t{1} : std::uint8_t{0},
           .qp_num = native_->qp_num};
 }
 
-void QueuePair::connect_in_background(const rdma_conn_param& parameters) {
-  start_thread("yonder-verbs", [endpoint = endpoint_, copy = parameters]() mutable {
-    if (rdma_connect(endpoint->identifier->get(), &copy) == 0) return;
-    endpoint->connect_error = errno;
-    endpoint->bell->raise();
+void LinkedPair::connect_in_background(const rdma_conn_param& parameters) {
+  start_thread("yonder-verbs", [held = held_, copy = parameters]() mutable {
+    if (rdma_connect(held->identifier->get(), &copy) == 0) return;
+    held->connect_error = errno;
+    held->bell->raise();
   }).detach();
 }
 
-void QueuePair::connect(const rdma::ConnectOptions& options) {
+void LinkedPair::connect(const rdma::ConnectOptions& options) {
   const auto lock = engine().lock();
   rdma_conn_param parameters = begin_handshake(options, false);
   try {
     if (traits_.siw) {
       connect_in_background(parameters);
-    } else if (rdma_connect(endpoint_->identifier->get(), &parameters) != 0) {
+    } else if (rdma_connect(held_->identifier->get(), &parameters) != 0) {
       throw call_error("rdma_connect", domain_->nic().name());
     }
     connect_pending_ = traits_.iwarp;
@@ -94,36 +98,37 @@ void QueuePair::connect(const rdma::ConnectOptions& options) {
   }
 }
 
-void QueuePair::accept(const rdma::ConnectOptions& options) {
+void LinkedPair::accept(const rdma::ConnectOptions& options) {
   const auto lock = engine().lock();
   rdma_conn_param parameters = begin_handshake(options, true);
   try {
     make_ready();
-    if (rdma_accept(endpoint_->identifier->get(), &parameters) != 0) {
+    if (rdma_accept(held_->identifier->get(), &parameters) != 0) {
       throw call_error("rdma_accept", domain_->nic().name());
     }
-    state_ = State::accepting;
+    state_ = State::ready_to_receive;
   } catch (...) {
     stop(current_error());
     engine().stop_failed();
   }
 }
 
-void QueuePair::establish(Bytes private_data) {
+void LinkedPair::establish(Bytes private_data) {
   report({.type = rdma::EventType::established, .private_data = {private_data.begin(), private_data.end()}});
   cancel_deadline();
-  state_ = State::established;
+  state_ = State::ready_to_send;
+  if (traits_.iwarp) facts_.peer = rdma::Endpoint{.gid = rdma::Gid::of(peer)};
   if (sends_->failed() || receives_->failed()) engine().stop_later(*this);
   inspect();
 }
 
-void QueuePair::handle(ManagerEvent& event) {
+void LinkedPair::handle(ManagerEvent& event) {
   const std::string& name = domain_->nic().name();
   Bytes data = event.private_data();
   switch (event.type) {
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
       make_ready();
-      if (rdma_establish(endpoint_->identifier->get()) != 0) throw call_error("rdma_establish", name);
+      if (rdma_establish(held_->identifier->get()) != 0) throw call_error("rdma_establish", name);
       return establish(data);
     case RDMA_CM_EVENT_ESTABLISHED:
       // iWARP drivers differ in which of the two figures is ours.
@@ -135,20 +140,20 @@ void QueuePair::handle(ManagerEvent& event) {
       return;
     case RDMA_CM_EVENT_DISCONNECTED:
       // The peer's last message of the handshake can be lost, or overtaken by its disconnect.
-      if (state_ == State::accepting) establish({});
-      if (state_ != State::connecting) return await_last_answers();
+      if (state_ == State::ready_to_receive) establish({});
+      if (state_ != State::init) return await_last_answers();
       [[fallthrough]];
     case RDMA_CM_EVENT_REJECTED:
     case RDMA_CM_EVENT_UNREACHABLE:
     case RDMA_CM_EVENT_CONNECT_ERROR:
       connect_pending_ = false;
-      if (state_ == State::established) return stop(ended_by_peer());
+      if (state_ == State::ready_to_send) return stop(ended_by_peer());
       return stop(handshake_error(name, event.type, event.status, !data.empty()), {data.begin(), data.end()});
     default: return;
   }
 }
 
-void QueuePair::time_out() noexcept {
+void LinkedPair::time_out() noexcept {
   stop(make_error(Errc::timed_out,
                   "{} on {}: the peer did not answer within {} ms; check that it has an RDMA device and is running",
                   incoming_ ? "rdma_accept" : "rdma_connect", domain_->nic().name(), timeout_.count()));

@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "base/socket_address.hpp"
+#include "verbs/addressing.hpp"
 #include "verbs/failure.hpp"
 
 namespace yonder::verbs {
@@ -36,7 +37,11 @@ std::optional<ManagerEvent> EventChannel::next() const noexcept {
   if (request) event.request.reset(native->id);
   event.reads_out = peer.initiator_depth;
   event.reads_in = peer.responder_resources;
-  if (peer.private_data != nullptr) {
+  if (native->event == RDMA_CM_EVENT_MULTICAST_JOIN) {
+    const rdma_ud_param& group = native->param.ud;
+    event.group = {group.ah_attr.dlid, gid_from(group.ah_attr.grh.dgid), rdma::multicast_number};
+    event.queue_key = group.qkey;
+  } else if (peer.private_data != nullptr) {
     event.private_size = peer.private_data_len;
     std::memcpy(event.private_bytes.data(), peer.private_data, event.private_size);
   }
@@ -44,10 +49,10 @@ std::optional<ManagerEvent> EventChannel::next() const noexcept {
   return event;
 }
 
-Identifier::Identifier(std::shared_ptr<EventChannel> channel, Client* client) : channel_(std::move(channel)) {
+Identifier::Identifier(std::shared_ptr<EventChannel> channel, Client* client, rdma_port_space space)
+    : channel_(std::move(channel)) {
   rdma_cm_id* native = nullptr;
-  if (rdma_create_id(channel_->get(), &native, client, RDMA_PS_TCP) != 0)
-    throw call_error("rdma_create_id", manager);
+  if (rdma_create_id(channel_->get(), &native, client, space) != 0) throw call_error("rdma_create_id", manager);
   native_.reset(native);
 }
 

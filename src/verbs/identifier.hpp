@@ -22,6 +22,8 @@ struct ManagerEvent {
   Handle<rdma_cm_id, rdma_destroy_id> request;
   std::uint8_t reads_out = 0;  ///< What the peer allows.
   std::uint8_t reads_in = 0;
+  rdma::Endpoint group;  ///< With its queue key, for a multicast join.
+  std::uint32_t queue_key = 0;
   std::uint8_t private_size = 0;
   std::array<std::byte, 255> private_bytes{};
 
@@ -40,10 +42,14 @@ class EventChannel {
   Borrowed descriptor_;
 };
 
+inline rdma_port_space native_space(rdma::PortSpace space) noexcept {
+  return space == rdma::PortSpace::infiniband ? RDMA_PS_IB : RDMA_PS_TCP;
+}
+
 /// Destroying that of a request rejects it.
 class Identifier {
  public:
-  Identifier(std::shared_ptr<EventChannel> channel, Client* client);
+  Identifier(std::shared_ptr<EventChannel> channel, Client* client, rdma_port_space space = RDMA_PS_TCP);
   Identifier(std::shared_ptr<EventChannel> channel, Handle<rdma_cm_id, rdma_destroy_id> request) noexcept;
   Identifier(const Identifier&) = delete;
   Identifier& operator=(const Identifier&) = delete;

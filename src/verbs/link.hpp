@@ -14,6 +14,8 @@ class Link : public device::Link {
   void reject(std::span<const std::byte> private_data) noexcept override;
   [[nodiscard]] std::string describe() const override;
 
+  [[nodiscard]] void* native_id() const noexcept override { return identifier ? identifier->get() : nullptr; }
+
   /// Takes the device, port and addresses from the identifier.
   void learn_device();
 
@@ -32,6 +34,9 @@ class Link : public device::Link {
 void check(const Tuning& tuning);
 /// The device that `selector` names. Throws `no_device` if it, or its port, is not there.
 std::shared_ptr<Device> find_device(const Selector& selector);
+/// The IP addresses that lead to a port. Only their `address` and `interface` are set.
+std::vector<rdma::GidEntry> addresses_of(const std::shared_ptr<EventChannel>& manager, const Device& device,
+                                         std::uint8_t port);
 /// The address to connect from, so as to leave through what `selector` names.
 SocketAddress choose_source(const Engine& engine, const Selector& selector, const SocketAddress& peer);
 

@@ -20,6 +20,7 @@ class Listener final : public device::Listener, private Client {
       : Client(std::move(owner), tag),
         tuning_(options.tuning),
         selector_(Selector::parse(options.device)),
+        space_(native_space(options.port_space)),
         backlog_(static_cast<int>(std::clamp<std::uint32_t>(options.backlog, 1, INT_MAX))) {
     check(tuning_);
     // The kernel would take it for the wildcard, and let in the whole fabric.
@@ -43,6 +44,9 @@ class Listener final : public device::Listener, private Client {
     leave();
     identifiers_.clear();
   }
+
+  /// A listener on every interface has one for each family, and this is that of IPv4.
+  [[nodiscard]] void* native_id() const noexcept override { return identifiers_.front()->get(); }
 
  private:
   static Error no_device_has(const SocketAddress& wanted) {
@@ -78,7 +82,7 @@ class Listener final : public device::Listener, private Client {
   }
 
   std::uint16_t listen_on(const SocketAddress& local) {
-    auto identifier = std::make_unique<Identifier>(engine().manager(), static_cast<Client*>(this));
+    auto identifier = std::make_unique<Identifier>(engine().manager(), static_cast<Client*>(this), space_);
     identifier->set_traffic_class(tuning_);
     int one_family = 1;
     rdma_set_option(identifier->get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &one_family, sizeof(one_family));
@@ -136,6 +140,7 @@ class Listener final : public device::Listener, private Client {
 
   Tuning tuning_;
   Selector selector_;
+  rdma_port_space space_;
   int backlog_;
   std::shared_ptr<Device> device_;
   std::optional<SocketAddress> gid_address_;

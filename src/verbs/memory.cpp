@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/bytes.hpp"
+#include "verbs/addressing.hpp"
 #include "verbs/failure.hpp"
 #include "verbs/window.hpp"
 
@@ -61,6 +62,11 @@ Region* ProtectionDomain::find(const ibv_sge& piece) const noexcept {
   return within(piece.addr - region->address, piece.length, region->bytes.size()) ? region : nullptr;
 }
 
+bool ProtectionDomain::registered(const ibv_sge& piece) noexcept {
+  const std::lock_guard lock(mutex);
+  return piece.length == 0 || find(piece) != nullptr;
+}
+
 std::shared_ptr<device::Region> ProtectionDomain::register_memory(std::span<std::byte> memory, Access access,
                                                                   std::uint64_t address) {
   if (!memory.empty()) check_address(nic(), memory, address);
@@ -78,6 +84,12 @@ std::shared_ptr<device::Region> ProtectionDomain::allocate(std::size_t size, Acc
 
 std::shared_ptr<device::Window> ProtectionDomain::create_window() {
   return std::make_shared<Window>(shared_from_this());
+}
+
+std::shared_ptr<device::AddressHandle> ProtectionDomain::create_address_handle(const rdma::Endpoint& peer,
+                                                                               const rdma::Path& path,
+                                                                               const Tuning& tuning) {
+  return std::make_shared<AddressHandle>(shared_from_this(), peer, path, tuning);
 }
 
 void Unmap::operator()(std::byte* start) const noexcept { munmap(start, size); }

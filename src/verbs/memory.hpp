@@ -37,6 +37,9 @@ class ProtectionDomain final : public device::ProtectionDomain,
                                                   std::uint64_t address) override;
   std::shared_ptr<device::Region> allocate(std::size_t size, Access access) override;
   std::shared_ptr<device::Window> create_window() override;
+  std::shared_ptr<device::AddressHandle> create_address_handle(const rdma::Endpoint& peer, const rdma::Path& path,
+                                                               const Tuning& tuning) override;
+  [[nodiscard]] void* native_handle() const noexcept override { return native(); }
 
   [[nodiscard]] Device& nic() const noexcept { return static_cast<Device&>(*device); }
   [[nodiscard]] ibv_pd* native() const noexcept { return native_.get(); }
@@ -44,6 +47,15 @@ class ProtectionDomain final : public device::ProtectionDomain,
   [[nodiscard]] Registration pin(std::span<std::byte> memory, std::uint64_t address, unsigned access) const;
   /// The live region that holds all of `piece`, or null. The caller holds `mutex`.
   [[nodiscard]] Region* find(const ibv_sge& piece) const noexcept;
+  [[nodiscard]] bool registered(const ibv_sge& piece) noexcept;
+  /// The piece to blame if its request fails without a cause.
+  [[nodiscard]] ibv_sge suspect_among(std::span<const ibv_sge> pieces) noexcept {
+    // The last one is looked up only after a failure, so the usual request costs nothing.
+    for (const ibv_sge& piece : pieces) {
+      if (&piece == &pieces.back() || !registered(piece)) return piece;
+    }
+    return {};
+  }
 
   /// Guards what follows, and the state of every region and window. It is taken after an engine's lock.
   std::mutex mutex;
@@ -68,6 +80,7 @@ class Region final : public device::Region {
 
   void revoke() noexcept override;
   [[nodiscard]] bool idle() const noexcept override { return true; }
+  [[nodiscard]] void* native_handle() const noexcept override { return native_.get(); }
   [[nodiscard]] bool writable() const noexcept { return (access_ & IBV_ACCESS_LOCAL_WRITE) != 0; }
 
  private:

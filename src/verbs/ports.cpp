@@ -40,22 +40,46 @@ rdma::GidEntry convert(const ibv_gid_entry& native, bool iwarp) {
   return entry;
 }
 
+ibv_port_attr query_port(const Device& device, std::uint8_t number) {
+  ibv_port_attr native{};
+  if (const int error = ibv_query_port(device.context(), number, &native)) {
+    throw call_error("ibv_query_port", device.name(), error);
+  }
+  return native;
+}
+
+std::vector<ibv_gid_entry> query_gids(const Device& device, std::uint8_t port, int table_size) {
+  // One call for all ports, unless there are very many. A table may have a thousand places, most of them empty.
+  std::vector<ibv_gid_entry> entries(256);
+  const ssize_t found = ibv_query_gid_table(device.context(), entries.data(), entries.size(), 0);
+  entries.resize(static_cast<std::size_t>(std::max<ssize_t>(found, 0)));
+  std::erase_if(entries, [&](const ibv_gid_entry& entry) { return entry.port_num != port; });
+  for (int index = 0; found < 0 && index < table_size; ++index) {
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(device.context(), port, static_cast<std::uint32_t>(index), &entry, 0) == 0) {
+      entries.push_back(entry);
+    }
+  }
+  return entries;
+}
+
 }  // namespace
 
+bool Device::needs_header(std::uint8_t port) const {
+  return (query_port(*this, port).flags & IBV_QPF_GRH_REQUIRED) != 0;
+}
+
 rdma::PortAttributes Device::port(std::uint8_t number) const {
-  ibv_port_attr native{};
-  if (const int error = ibv_query_port(context(), number, &native))
-    throw call_error("ibv_query_port", name(), error);
+  const ibv_port_attr native = query_port(*this, number);
   rdma::PortAttributes port{.number = number,
                             .active = native.state == IBV_PORT_ACTIVE,
                             .link_layer = native.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand",
                             .gigabits_per_second = gigabits_per_second(native),
                             .mtu = 128U << native.active_mtu,
-                            .gids = {}};
-  for (int index = 0; index < native.gid_tbl_len; ++index) {
-    // A gap in the table gives ENODATA.
-    ibv_gid_entry entry{};
-    if (ibv_query_gid_ex(context(), number, static_cast<std::uint32_t>(index), &entry, 0) != 0) continue;
+                            .gids = {},
+                            .lid = native.lid,
+                            .lmc = native.lmc};
+  for (const ibv_gid_entry& entry : query_gids(*this, number, native.gid_tbl_len)) {
     // InfiniBand fills its unused entries with the subnet's prefix alone.
     if (native.link_layer != IBV_LINK_LAYER_ETHERNET && entry.gid.global.interface_id == 0) continue;
     port.gids.push_back(convert(entry, traits.iwarp));

@@ -1,80 +1,16 @@
 // Turns requests into work requests.
+#include <endian.h>
+
 #include <algorithm>
 
+#include "verbs/addressing.hpp"
+#include "verbs/chain.hpp"
 #include "verbs/failure.hpp"
 #include "verbs/queue_pair.hpp"
 #include "verbs/window.hpp"
 
 namespace yonder::verbs {
-namespace {
-
 using rdma::Opcode;
-
-/// An empty Read's keys are not checked (RFC 5040, 5.2.1), but some NICs refuse 0.
-constexpr std::uint32_t any_key = 1;
-constexpr ibv_sge empty_piece{0, 0, any_key};
-
-/// Work requests for one doorbell. The arrays are left uninitialised: only what the device reads is written.
-template <class Request>
-class BasicChain {
- public:
-  [[nodiscard]] bool empty() const noexcept { return next_ == requests_.data(); }
-  /// Whether one more request might not fit.
-  [[nodiscard]] bool full() const noexcept {
-    return next_ + longest_split_list > requests_.end() || free_ + longest_list + 1 > pieces_.end();
-  }
-  [[nodiscard]] Request& last() const noexcept { return next_[-1]; }
-
-  Request& add(std::uint64_t id) noexcept {
-    Request& request = *next_++;
-    request.wr_id = id;
-    request.next = next_;
-    request.sg_list = free_;
-    request.num_sge = 0;
-    return request;
-  }
-  void drop_last() noexcept { free_ = (--next_)->sg_list; }
-
-  /// Gives the last request its list, and returns the bytes in it. mlx5 would read a length of 0 as 2 GiB.
-  std::uint64_t add_pieces(std::span<const rdma::Piece> pieces) noexcept {
-    std::uint64_t size = 0;
-    ibv_sge* next = free_;
-    for (const rdma::Piece& piece : pieces) {
-      if (piece.length == 0) continue;
-      *next++ = {piece.address, piece.length, piece.key};
-      size += piece.length;
-    }
-    last().num_sge = static_cast<int>(next - free_);
-    free_ = next;
-    return size;
-  }
-  /// For a request that has none.
-  void add_piece(const ibv_sge& piece) noexcept {
-    *free_++ = piece;
-    last().num_sge = 1;
-  }
-
-  /// Ends the chain, which stays valid until the next `add`.
-  Request* take() noexcept {
-    last().next = nullptr;
-    next_ = requests_.data();
-    free_ = pieces_.data();
-    return next_;
-  }
-
- private:
-  std::array<Request, 64> requests_;
-  std::array<ibv_sge, 256> pieces_;
-  Request* next_ = requests_.data();
-  ibv_sge* free_ = pieces_.data();
-};
-
-template <class Request>
-std::span<ibv_sge> pieces_of(const Request& request) noexcept {
-  return {request.sg_list, static_cast<std::size_t>(request.num_sge)};
-}
-
-}  // namespace
 
 class Chain : public BasicChain<ibv_send_wr> {
  public:
@@ -138,14 +74,45 @@ inline Errc QueuePair::append(Chain& chain, const rdma::SendRequest& request) no
     }
     default: error = Errc::invalid_argument;
   }
+  if (request.immediate || request.solicited || type != rdma::QueuePairType::reliable) [[unlikely]] {
+    if (const Errc refusal = extend(native, request, size); refusal != Errc::ok) error = refusal;
+  }
   if (error != Errc::ok) [[unlikely]] {
     chain.drop_last();
     return error;
   }
-  const ibv_sge suspect = traits_.vague_failures && !request.inlined ? suspect_among(pieces_of(native)) : ibv_sge{};
+  const ibv_sge suspect =
+      traits_.vague_failures && !request.inlined ? domain_->suspect_among(pieces_of(native)) : ibv_sge{};
   if (traits_.expansion > 1 && (error = adapt(chain, request)) != Errc::ok) return error;
   sends_->push(request.id, request.opcode, request.signalled).suspect = suspect;
   return Errc::ok;
+}
+
+/// Adds what a plain request on a reliable connection has no use for.
+Errc QueuePair::extend(ibv_send_wr& native, const rdma::SendRequest& request, std::uint64_t size) const noexcept {
+  const bool send = request.opcode == Opcode::send;
+  const bool reliable = type == rdma::QueuePairType::reliable;
+  if (!send && request.opcode != Opcode::write)
+    return reliable && !request.immediate ? Errc::ok : Errc::invalid_argument;
+  if (request.immediate) {
+    if (traits_.iwarp) return Errc::unsupported;
+    native.opcode = send ? IBV_WR_SEND_WITH_IMM : IBV_WR_RDMA_WRITE_WITH_IMM;
+    native.imm_data = htobe32(*request.immediate);
+  }
+  // ibv_post_send(3) allows each of these flags only where it has a meaning.
+  if (request.solicited && (send || request.immediate)) native.send_flags |= IBV_SEND_SOLICITED;
+  if (!reliable) native.send_flags &= ~static_cast<unsigned>(IBV_SEND_FENCE);
+  if (type != rdma::QueuePairType::datagram) return Errc::ok;
+
+  const rdma::Destination* to = request.destination;
+  if (!send || to == nullptr || to->address == nullptr || to->address->protection != protection ||
+      to->number > rdma::max_number) {
+    return Errc::invalid_argument;
+  }
+  // A NIC reads a key's top bit as "the sender's own", but rxe does not.
+  native.wr.ud = {static_cast<const AddressHandle*>(to->address)->native(), to->number,
+                  to->queue_key >> 31 != 0 ? facts_.queue_key : to->queue_key};
+  return size > facts_.mtu ? Errc::message_too_large : Errc::ok;
 }
 
 /// Adapts the chain's last work request to a device with quirks, or drops it.
@@ -155,7 +122,7 @@ Errc QueuePair::adapt(Chain& chain, const rdma::SendRequest& request) noexcept {
   const bool needs_proof =
       traits_.iwarp && request.opcode == Opcode::write && !request.unconfirmed && reads_out_ > 0;
   try {
-    if (read && traits_.writable_sinks && state_ != State::stopped) open_sinks(pieces_of(native));
+    if (read && traits_.writable_sinks && state_ != State::error) open_sinks(pieces_of(native));
   } catch (...) {
     chain.drop_last();
     return code_of(current_error());
@@ -183,18 +150,6 @@ void QueuePair::fill_empty_read(Chain& chain) const noexcept {
   } else if (traits_.siw) {
     chain.add_piece(empty_piece);
   }
-}
-
-bool QueuePair::registered(const ibv_sge& piece) const noexcept {
-  const std::lock_guard lock(domain_->mutex);
-  return piece.length == 0 || domain_->find(piece) != nullptr;
-}
-
-ibv_sge QueuePair::suspect_among(std::span<const ibv_sge> pieces) const noexcept {
-  if (pieces.empty()) return {};
-  // The last one is looked up only after a failure, so the usual request costs nothing.
-  return *std::find_if_not(pieces.begin(), pieces.end() - 1,
-                           [this](const ibv_sge& piece) { return registered(piece); });
 }
 
 void QueuePair::open_sinks(std::span<ibv_sge> pieces) {
@@ -227,7 +182,7 @@ inline void QueuePair::submit(Chain& chain) noexcept {
 
 rdma::Posted QueuePair::post_send(std::span<const rdma::SendRequest> requests) noexcept {
   const auto lock = engine().lock();
-  if (state_ < State::established) return {0, Errc::invalid_state};
+  if (state_ < State::ready_to_send) return {0, Errc::invalid_state};
   Chain chain;
   rdma::Posted posted;
   for (const rdma::SendRequest& request : requests) {
@@ -242,30 +197,19 @@ rdma::Posted QueuePair::post_send(std::span<const rdma::SendRequest> requests) n
 
 rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept {
   const auto lock = engine().lock();
-  BasicChain<ibv_recv_wr> chain;
-  rdma::Posted posted;
-  while (posted.count < requests.size() && posted.error == Errc::ok) {
-    for (; posted.count < requests.size() && !chain.full(); ++posted.count) {
-      const rdma::ReceiveRequest& request = requests[posted.count];
-      if (receives_->full() || request.local.size() > limits.receive_list_length) {
-        posted.error = receives_->full() ? Errc::queue_full : Errc::invalid_argument;
-        break;
-      }
-      const ibv_recv_wr& native = chain.add(receives_->next_native_id());
-      if (chain.add_pieces(request.local) == 0 && traits_.siw) chain.add_piece(empty_piece);
-      Entry& entry = receives_->push(request.id, Opcode::receive, true);
-      if (traits_.vague_failures) entry.suspect = suspect_among(pieces_of(native));
-    }
-    if (chain.empty()) break;
-    ibv_recv_wr* first = chain.take();
-    ibv_recv_wr* refused = nullptr;
-    if (native_ == nullptr) {
-      receives_->flush();
-    } else if (const int error = ibv_post_recv(native_, first, &refused)) {
-      post_failed("ibv_post_recv", error);
-    }
-  }
-  return posted;
+  if (state_ == State::reset || shared_) return {0, Errc::invalid_state};
+  return post_receives(
+      requests, limits.receive_list_length, traits_, [&] { return receives_->full(); },
+      [&](const rdma::ReceiveRequest& request, ibv_recv_wr& native) {
+        native.wr_id = receives_->next_native_id();
+        Entry& entry = receives_->push(request.id, Opcode::receive, true);
+        if (traits_.vague_failures) entry.suspect = domain_->suspect_among(pieces_of(native));
+      },
+      [&](ibv_recv_wr* first, rdma::Posted& /*posted*/) {
+        if (native_ == nullptr) return receives_->flush();
+        ibv_recv_wr* refused = nullptr;
+        if (const int error = ibv_post_recv(native_, first, &refused)) post_failed("ibv_post_recv", error);
+      });
 }
 
 }  // namespace yonder::verbs

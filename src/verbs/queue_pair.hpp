@@ -4,6 +4,7 @@
 #include "verbs/completion_queue.hpp"
 #include "verbs/engine.hpp"
 #include "verbs/memory.hpp"
+#include "verbs/shared_receive_queue.hpp"
 
 namespace yonder::verbs {
 
@@ -11,110 +12,98 @@ class Chain;
 
 /// What a queue pair holds in the kernel. An iWARP connect cannot be called off, and freeing any of this waits for
 /// its end, so another thread may come to own it.
-struct Endpoint : Trouble {
+struct NativePair : Trouble {
   std::shared_ptr<ProtectionDomain> domain;
   std::shared_ptr<NativeQueue> sends;
   std::shared_ptr<NativeQueue> receives;
+  std::shared_ptr<NativeSharedQueue> shared;
   std::atomic<int> connect_error = 0;  ///< An errno; ordered as Trouble::event.
   std::vector<std::byte> private_data;
   std::unique_ptr<Identifier> identifier;
   Handle<ibv_qp, ibv_destroy_qp> queue_pair;
 };
 
-/// Its life is in queue_pair.cpp, its handshake in handshake.cpp and waits.cpp, and its requests in post.cpp and
-/// bind.cpp.
-class QueuePair final : public device::QueuePair, public Hook<Engine>, private Client {
+/// All of a queue pair but the way that it finds its peer: for that, see `LinkedPair` and `ManualPair`. Its
+/// requests are in post.cpp and bind.cpp.
+class QueuePair : public device::QueuePair, public Hook<Engine>, protected Client {
  public:
-  QueuePair(std::shared_ptr<Engine> owner, const device::QueuePairSetup& setup);
   ~QueuePair() override;
 
-  void connect(const rdma::ConnectOptions& options) override;
-  void accept(const rdma::ConnectOptions& options) override;
-  void disconnect() noexcept override;
-  rdma::Posted post_send(std::span<const rdma::SendRequest> requests) noexcept override;
-  rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept override;
+  void disconnect() noexcept final;
+  rdma::Posted post_send(std::span<const rdma::SendRequest> requests) noexcept final;
+  rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept final;
   bool bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
-            std::uint64_t id) override;
-  bool invalidate(device::Window& window, std::uint64_t id) override;
-  [[nodiscard]] SocketAddress local_address() const noexcept override { return local_; }
+            std::uint64_t id) final;
+  bool invalidate(device::Window& window, std::uint64_t id) final;
+  [[nodiscard]] SocketAddress local_address() const noexcept final { return local_; }
+  [[nodiscard]] rdma::QueuePairStatus status() const final;
+  [[nodiscard]] void* native_handle() const noexcept override { return native_; }
 
   /// A request has failed on the device. It may correct the entry's status.
   void note_failure(Entry& entry) noexcept;
   void stop_for_failure() noexcept;
-  /// Null once stopped.
-  [[nodiscard]] ibv_qp* native() const noexcept { return native_; }
+  [[nodiscard]] SharedReceiveQueue& shared_receives() const noexcept { return *shared_; }
 
- private:
-  enum class State : std::uint8_t { idle, connecting, accepting, established, stopped };
+ protected:
+  using State = rdma::QueuePairState;
 
-  void handle(ManagerEvent& event) override;
-  void fail(const Error& error) noexcept override { stop(error); }
-  void expire() noexcept override;
+  QueuePair(std::shared_ptr<Engine> owner, const device::QueuePairSetup& setup);
+
+  /// Ends all access by the device, takes its last completions, and clears `native_`.
+  virtual void release_native() noexcept = 0;
+  /// Whether a failure stops it at once. During a handshake, the connection manager has the last word.
+  [[nodiscard]] virtual bool live() const noexcept = 0;
+  [[nodiscard]] virtual Error failure_of(const Entry& entry) const noexcept;
   void inspect() noexcept override;
-  void suffer(const Damage& damage, const Error& error) noexcept override;
 
-  void create_native(const rdma::QueueLimits& wanted);
   /// Ends all access, then flushes, then reports. The caller sees to `Engine::stop_failed`.
   void stop(const Error& cause, std::vector<std::byte> private_data = {}) noexcept;
-  void release_native() noexcept;
+  /// A destructor calls it first, with the engine's lock.
+  void retire() noexcept;
+  bool set_native_state(ibv_qp_state state) const noexcept;
+  /// After the move to error: closes the windows and collects. mlx5 drops the completions of a queue pair that is
+  /// destroyed or reset, while rxe goes on making them until then; so collect again afterwards.
+  void drain() noexcept;
+  void collect() noexcept;
   [[nodiscard]] Error ended_by_peer() const noexcept;
 
-  rdma_conn_param begin_handshake(const rdma::ConnectOptions& options, bool incoming);
-  void connect_in_background(const rdma_conn_param& parameters);
-  void move_to(const Identifier& identifier, ibv_qp_state state);
-  void tune(ibv_qp_attr& attributes);
-  void make_ready();
-  void establish(Bytes private_data);
-  /// Whether both ends are yonder on siw.
-  [[nodiscard]] bool greets() const noexcept { return traits_.siw && proof_target_; }
-  void greet() noexcept;
-  void await_greeting() noexcept;
-  void await_last_answers() noexcept;
-  /// Sets a time-out twice as long as the last one, unless that exceeds `longest`.
-  bool pause_longer(std::chrono::milliseconds longest) noexcept;
-  void time_out() noexcept;
+  ibv_qp* native_ = nullptr;  ///< Null in the error state.
+  State state_ = State::reset;
+  Traits traits_;
+  bool atomics_;
+  bool unproven_ = false;  ///< iWARP: a Write has been posted that no Read follows yet.
+  std::uint8_t reads_out_ = 0;
+  std::uint8_t port_ = 0;
+  std::uint32_t request_size_;
+  std::optional<WorkQueue> sends_;
+  std::optional<WorkQueue> receives_;  ///< Of depth 0 beside a shared one.
+
+  std::shared_ptr<ProtectionDomain> domain_;
+  std::shared_ptr<SharedReceiveQueue> shared_;
+  /// iWARP: one byte that our proofs land in, and that on siw the peer reads and greets.
+  std::shared_ptr<device::Region> proof_byte_;
+  std::optional<device::ProofTarget> proof_target_;
+  std::shared_ptr<NativePair> held_;
+  std::optional<Error> failure_;  ///< The first cause that the device gave.
+  rdma::QueuePairStatus facts_;   ///< All but the state.
+  SocketAddress local_;
+
+ private:
+  void fail(const Error& error) noexcept final { stop(error); }
+  void suffer(const Damage& damage, const Error& error) noexcept final;
+  void create_native(const rdma::QueueLimits& wanted);
 
   Errc append(Chain& chain, const rdma::SendRequest& request) noexcept;
+  Errc extend(ibv_send_wr& native, const rdma::SendRequest& request, std::uint64_t size) const noexcept;
   Errc adapt(Chain& chain, const rdma::SendRequest& request) noexcept;
   void open_sinks(std::span<ibv_sge> pieces);
   void fill_empty_read(Chain& chain) const noexcept;
-  [[nodiscard]] bool registered(const ibv_sge& piece) const noexcept;
-  /// The piece to blame if the request fails without a cause.
-  [[nodiscard]] ibv_sge suspect_among(std::span<const ibv_sge> pieces) const noexcept;
   void submit(Chain& chain) noexcept;
   void check_room() const;
   [[nodiscard]] int post_local(ibv_send_wr& request, std::uint64_t id, rdma::Opcode opcode) noexcept;
   void post_failed(std::string_view call, int error) noexcept;
 
-  ibv_qp* native_ = nullptr;
-  State state_ = State::idle;
-  Traits traits_;
-  bool atomics_;
-  bool unproven_ = false;  ///< iWARP: a Write has been posted that no Read follows yet.
-  std::uint32_t request_size_;
-  std::optional<WorkQueue> sends_;
-  std::optional<WorkQueue> receives_;
-
-  std::shared_ptr<ProtectionDomain> domain_;
-  /// iWARP: one byte that our proofs land in, and that on siw the peer reads and greets.
-  std::shared_ptr<device::Region> proof_byte_;
-  std::optional<device::ProofTarget> proof_target_;
-  std::shared_ptr<Endpoint> endpoint_;
-  BoundWindows windows_;          ///< Guarded by the domain's mutex.
-  std::optional<Error> failure_;  ///< The first cause that the device gave.
-
-  bool incoming_ = false;
-  bool connect_pending_ = false;  ///< The kernel has not yet answered an iWARP connect.
-  std::uint8_t port_ = 0;
-  std::uint8_t reads_out_ = 0;
-  std::uint8_t reads_in_ = 0;
-  std::optional<std::uint32_t> gid_;
-  Tuning tuning_;
-  SocketAddress local_;
-  std::chrono::milliseconds timeout_{};
-  Clock::time_point began_;
-  std::chrono::milliseconds pause_{};
-  bool peer_left_ = false;
+  BoundWindows windows_;  ///< Guarded by the domain's mutex.
 };
 
 }  // namespace yonder::verbs

@@ -37,6 +37,7 @@ class Route final : public Link, private Client {
       : Link(options.tuning, Selector::parse(options.device)),
         Client(std::move(owner), tag),
         source_(options.source),
+        space_(native_space(options.port_space)),
         reserved_port_(options.reserved_port),
         timeout_ms_(static_cast<int>(std::clamp<std::int64_t>(options.timeout.count(), 1, INT_MAX))) {
     check(tuning);
@@ -65,7 +66,7 @@ class Route final : public Link, private Client {
     switch (event.type) {
       case RDMA_CM_EVENT_ADDR_RESOLVED: return resolve_route();
       case RDMA_CM_EVENT_ROUTE_RESOLVED: return finish();
-      case RDMA_CM_EVENT_ADDR_ERROR: throw address_error(-event.status);
+      case RDMA_CM_EVENT_ADDR_ERROR: throw resolution_error(-event.status);
       case RDMA_CM_EVENT_ROUTE_ERROR:
         throw make_error(Errc::unreachable,
                          "rdma_resolve_route on {}: no path leads to {}; check the subnet manager",
@@ -87,7 +88,7 @@ class Route final : public Link, private Client {
                     timeout_ms_));
   }
 
-  [[nodiscard]] Error address_error(int number) const noexcept {
+  [[nodiscard]] Error resolution_error(int number) const noexcept {
     if (number == ENODEV || number == EADDRNOTAVAIL) {
       return make_error(Errc::no_device,
                         "rdma_resolve_addr: the route to {} leaves through no RDMA device; use an address on a "
@@ -115,11 +116,11 @@ class Route final : public Link, private Client {
 
   void resolve_address() {
     identifier.reset();
-    identifier = std::make_unique<Identifier>(engine().manager(), static_cast<Client*>(this));
+    identifier = std::make_unique<Identifier>(engine().manager(), static_cast<Client*>(this), space_);
     identifier->set_traffic_class(tuning);
     if (source_ || reserved_port_) bind_source();
     if (rdma_resolve_addr(identifier->get(), nullptr, NativeAddress(peer).get(), timeout_ms_) != 0) {
-      throw address_error(errno);
+      throw resolution_error(errno);
     }
   }
 
@@ -162,6 +163,7 @@ class Route final : public Link, private Client {
   }
 
   std::optional<SocketAddress> source_;
+  rdma_port_space space_;
   bool reserved_port_;
   int timeout_ms_;
   std::optional<ibv_path_data> path_;

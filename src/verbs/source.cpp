@@ -19,8 +19,11 @@ std::optional<SocketAddress> route_source(const SocketAddress& peer) {
   return from_native(local.get());
 }
 
-/// The GIDs of InfiniBand and iWARP say nothing of IP, so the connection manager is asked about each address.
-std::vector<rdma::GidEntry> addresses_of(const Engine& engine, const Device& device, std::uint8_t port) {
+}  // namespace
+
+// The GIDs of InfiniBand and iWARP say nothing of IP, so the connection manager is asked about each address.
+std::vector<rdma::GidEntry> addresses_of(const std::shared_ptr<EventChannel>& manager, const Device& device,
+                                         std::uint8_t port) {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw system_error("cannot list the network interfaces");
   const Handle<ifaddrs, freeifaddrs> list(first);
@@ -29,15 +32,13 @@ std::vector<rdma::GidEntry> addresses_of(const Engine& engine, const Device& dev
     if (item->ifa_addr == nullptr) continue;
     const SocketAddress address = from_native(item->ifa_addr);
     if (address.is_wildcard()) continue;
-    const Identifier probe(engine.manager(), nullptr);
+    const Identifier probe(manager, nullptr);
     if (probe.bind(address) == 0 && probe.device_name() == device.name() && probe.port() == port) {
       found.push_back({0, address, {}, item->ifa_name});
     }
   }
   return found;
 }
-
-}  // namespace
 
 std::shared_ptr<Device> find_device(const Selector& selector) {
   std::string names;
@@ -61,8 +62,8 @@ SocketAddress choose_source(const Engine& engine, const Selector& selector, cons
   for (const rdma::PortAttributes& port : device->ports()) {
     if (!port.active || port.number != selector.port.value_or(port.number)) continue;
     const bool roce = !device->traits.iwarp && port.link_layer == "Ethernet";
-    const auto choice =
-        choose_gid(roce ? port.gids : addresses_of(engine, *device, port.number), peer, routed, selector.gid);
+    const auto choice = choose_gid(roce ? port.gids : addresses_of(engine.manager(), *device, port.number), peer,
+                                   routed, selector.gid);
     if (!choice) {
       obstacle = choice.error();
     } else if (!best || (routed && same_host(choice->entry.address, *routed))) {

@@ -1,20 +1,20 @@
 // Short waits that make up for races in the kernel's software devices. NICs take none of them.
 #include <atomic>
 
-#include "verbs/queue_pair.hpp"
+#include "verbs/linked_pair.hpp"
 
 namespace yonder::verbs {
 
 using namespace std::chrono_literals;
 
-void QueuePair::expire() noexcept {
+void LinkedPair::expire() noexcept {
   if (peer_left_) return await_last_answers();
-  if (state_ == State::established) return greet();
-  if (state_ == State::accepting && greets() && Clock::now() - began_ < timeout_) return await_greeting();
+  if (state_ == State::ready_to_send) return greet();
+  if (state_ == State::ready_to_receive && greets() && Clock::now() - began_ < timeout_) return await_greeting();
   time_out();
 }
 
-bool QueuePair::pause_longer(std::chrono::milliseconds longest) noexcept {
+bool LinkedPair::pause_longer(std::chrono::milliseconds longest) noexcept {
   if (2 * pause_ > longest) return false;
   pause_ = std::max(2 * pause_, 1ms);
   set_deadline(pause_);
@@ -23,7 +23,7 @@ bool QueuePair::pause_longer(std::chrono::milliseconds longest) noexcept {
 
 /// The side that accepts may not send first (RFC 5044, 7.1.2). siw lets it, though a siw that connects then fails
 /// its handshake. So the side that connects writes to the other's byte, and only that makes it established.
-void QueuePair::await_greeting() noexcept {
+void LinkedPair::await_greeting() noexcept {
   if (std::atomic_ref(proof_byte_->bytes.front()).load(std::memory_order_relaxed) != std::byte{}) {
     return establish({});
   }
@@ -31,8 +31,8 @@ void QueuePair::await_greeting() noexcept {
 }
 
 /// It is repeated, since siw reads what arrives during its accept only when more follows.
-void QueuePair::greet() noexcept {
-  if (state_ != State::established || !proof_target_) return;
+void LinkedPair::greet() noexcept {
+  if (state_ != State::ready_to_send || !proof_target_) return;
   const std::byte greeting{1};
   ibv_sge piece{address_of(&greeting), 1, 0};
   ibv_send_wr request{};
@@ -50,10 +50,10 @@ void QueuePair::greet() noexcept {
 }
 
 /// rxe can report a disconnect before it has looked at the acknowledgements, or the refusal, that came first.
-void QueuePair::await_last_answers() noexcept {
-  if (state_ == State::stopped) return;
+void LinkedPair::await_last_answers() noexcept {
+  if (state_ == State::error) return;
   peer_left_ = true;
-  if (traits_.vague_failures && !traits_.iwarp) {
+  if (traits_.rxe) {
     sends_->completions().collect();
     if (sends_->busy() && !sends_->failed() && pause_longer(32ms)) return;
   }

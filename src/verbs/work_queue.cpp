@@ -1,29 +1,47 @@
 #include "verbs/work_queue.hpp"
 
-#include <algorithm>
+#include <endian.h>
+
 #include <bit>
 
 #include "verbs/completion_queue.hpp"
-#include "verbs/failure.hpp"
 #include "verbs/queue_pair.hpp"
 #include "verbs/window.hpp"
 
 namespace yonder::verbs {
+
+void add_receive_details(rdma::Completion& completion, const ibv_wc& native, bool datagram) noexcept {
+  // Devices set the flags for sends too, and rxe claims a header on every type of queue pair.
+  if (native.status != IBV_WC_SUCCESS || completion.opcode != rdma::Opcode::receive) return;
+  if ((native.wc_flags & IBV_WC_WITH_IMM) != 0) {
+    completion.has_immediate = true;
+    completion.immediate = be32toh(native.imm_data);
+    if (native.opcode == IBV_WC_RECV_RDMA_WITH_IMM) completion.opcode = rdma::Opcode::notice;
+  }
+  if (!datagram) return;
+  completion.sender_number = native.src_qp & rdma::max_number;
+  completion.sender_lid = native.slid;
+  completion.path_bits = native.dlid_path_bits;
+  completion.service_level = native.sl & 0xf;
+  completion.has_header = (native.wc_flags & IBV_WC_GRH) != 0;
+}
 
 WorkQueue::WorkQueue(QueuePair& owner, std::shared_ptr<CompletionQueue> completions, std::uint32_t depth,
                      bool in_order)
     : depth_(depth),
       mask_(std::bit_ceil(depth) - 1),
       in_order_(in_order),
+      datagrams_(owner.type == rdma::QueuePairType::datagram),
       entries_(std::size_t{mask_} + 1),
       owner_(owner),
       completions_(std::move(completions)),
       prefix_(completions_->attach(*this)) {
-  for (Entry& entry : entries_) entry.queue = this;
+  for (Entry& entry : entries_) entry.owner = this;
 }
 
 WorkQueue::~WorkQueue() {
-  completions_->detach(prefix_, static_cast<std::size_t>(std::ranges::count_if(entries_, &Entry::linked)));
+  forget();
+  completions_->detach(prefix_);
 }
 
 std::vector<std::unique_ptr<Window>>& WorkQueue::next_sinks() {
@@ -41,7 +59,7 @@ void WorkQueue::record(const ibv_wc& native) noexcept {
   const bool flushed_before = entry.done && entry.status == IBV_WC_WR_FLUSH_ERR;
   if (flushed_before && native.status == IBV_WC_SUCCESS) return;
   entry.done = true;
-  entry.length = native.byte_len;
+  describe(entry.result, entry, native, datagrams_);
   entry.status = native.status;
   if (native.status != IBV_WC_SUCCESS) {
     owner_.note_failure(entry);
@@ -61,15 +79,20 @@ void WorkQueue::flush() noexcept {
   for (; vouched_ != tail_; ++vouched_) {
     Entry& entry = at(vouched_);
     if (!entry.done || entry.status == IBV_WC_SUCCESS) entry.status = IBV_WC_WR_FLUSH_ERR;
+    entry.result = {};
+    entry.result.id = entry.id;
+    entry.result.opcode = entry.opcode;
+    entry.result.queue_pair = owner_.queue_pair_number;
     completions_->add(entry);
   }
   scanned_ = tail_;
 }
 
-rdma::Completion WorkQueue::deliver(const Entry& entry) noexcept {
-  head_ = entry.number + 1;
-  return {entry.id, entry.length, judge(entry.status, entry.opcode).code, entry.opcode,
-          static_cast<std::uint16_t>(entry.status)};
+void WorkQueue::forget() noexcept {
+  for (Entry& entry : entries_) CompletionQueue::withdraw(entry);
+  sinks_.clear();
+  head_ = vouched_ = scanned_ = tail_;
+  failed_ = false;
 }
 
 }  // namespace yonder::verbs

@@ -12,26 +12,52 @@
 namespace yonder::verbs {
 
 class CompletionQueue;
+class EntryOwner;
 class QueuePair;
 class Window;
-class WorkQueue;
 
 /// A posted request. It is in its completion queue's backlog while its completion waits to be polled.
 struct Entry : Hook<> {
-  WorkQueue* queue = nullptr;
   std::uint64_t id = 0;
   std::uint32_t number = 0;
-  std::uint32_t length = 0;
   rdma::Opcode opcode{};
   bool signalled = false;
   bool done = false;  ///< The device has reported on it.
-  ibv_wc_status status = IBV_WC_SUCCESS;
   ibv_sge suspect{};  ///< Only with `Traits::vague_failures`.
+  ibv_wc_status status = IBV_WC_SUCCESS;
+  rdma::Completion result{};  ///< For the backlog, and without the status.
+  EntryOwner* owner = nullptr;
+  CompletionQueue* waits_in = nullptr;  ///< Valid while it is in a backlog.
 };
+
+/// A work queue or a shared receive queue.
+class EntryOwner {
+ public:
+  /// Frees an entry that has left the backlog.
+  virtual void release(Entry& entry) noexcept = 0;
+
+ protected:
+  ~EntryOwner() = default;
+};
+
+void add_receive_details(rdma::Completion& completion, const ibv_wc& native, bool datagram) noexcept;
+
+/// Fills in all but the status of a failure.
+inline void describe(rdma::Completion& completion, const Entry& entry, const ibv_wc& native,
+                     bool datagram) noexcept {
+  completion = {};
+  completion.id = entry.id;
+  completion.length = native.byte_len;
+  completion.opcode = entry.opcode;
+  completion.queue_pair = native.qp_num;
+  if (datagram || (native.wc_flags & IBV_WC_WITH_IMM) != 0) [[unlikely]] {
+    add_receive_details(completion, native, datagram);
+  }
+}
 
 /// Our record of a send or receive queue. With it, requests complete in order and exactly once on any device,
 /// whatever the device made of them and whether or not it flushes them.
-class WorkQueue {
+class WorkQueue final : public EntryOwner {
  public:
   /// `in_order`: the device reports in order, so one completion vouches for the silent requests before it.
   /// Otherwise each request's last work request must be signalled.
@@ -45,6 +71,7 @@ class WorkQueue {
   [[nodiscard]] bool busy() const noexcept { return vouched_ != tail_; }
   [[nodiscard]] bool in_order() const noexcept { return in_order_; }
   [[nodiscard]] bool failed() const noexcept { return failed_; }
+  void mark_failed() noexcept { failed_ = true; }
   /// Whether a work request's id is one of this queue's.
   [[nodiscard]] bool owns(std::uint64_t native_id) const noexcept { return native_id >> 32 == prefix_ >> 32; }
   [[nodiscard]] std::uint64_t next_native_id() const noexcept { return prefix_ | tail_; }
@@ -62,18 +89,18 @@ class WorkQueue {
   std::vector<std::unique_ptr<Window>>& next_sinks();
 
   /// For a success on a queue that is in order, while the backlog is empty.
-  rdma::Completion complete(const ibv_wc& native) noexcept {
+  void complete(rdma::Completion& completion, const ibv_wc& native) noexcept {
     const auto number = static_cast<std::uint32_t>(native.wr_id);
     head_ = vouched_ = scanned_ = number + 1;
-    const Entry& entry = at(number);
-    return {entry.id, native.byte_len, Errc::ok, entry.opcode, 0};
+    describe(completion, at(number), native, datagrams_);
   }
   /// Notes any completion, and moves the successes that are now due to the backlog.
   void record(const ibv_wc& native) noexcept;
   /// Once the device has let go of the queue: fails all that is left.
   void flush() noexcept;
-  /// Frees an entry that has left the backlog.
-  rdma::Completion deliver(const Entry& entry) noexcept;
+  /// Once the device has let go of the queue: drops all that is left, and all that waits to be polled.
+  void forget() noexcept;
+  void release(Entry& entry) noexcept override { head_ = entry.number + 1; }
 
  private:
   [[nodiscard]] Entry& at(std::uint32_t number) noexcept { return entries_[number & mask_]; }
@@ -86,6 +113,7 @@ class WorkQueue {
   std::uint32_t depth_;
   std::uint32_t mask_;
   bool in_order_;
+  bool datagrams_;
   bool failed_ = false;
   std::vector<Entry> entries_;
   std::vector<std::vector<std::unique_ptr<Window>>> sinks_;

@@ -7,7 +7,7 @@
 #include "base/socket_address.hpp"
 #include "loopback.hpp"
 #include "support/steps.hpp"
-#include "verbs/queue_pair.hpp"
+#include "verbs/device.hpp"
 #include "verbs/verbs.hpp"
 
 namespace yonder::test {
@@ -201,7 +201,7 @@ TEST(LabRxe, TheTuningReachesTheDevice) {
 
     ibv_qp_attr now{};
     ibv_qp_init_attr at_first{};
-    ASSERT_EQ(ibv_query_qp(static_cast<verbs::QueuePair&>(*pair).native(), &now, IBV_QP_AV, &at_first), 0);
+    ASSERT_EQ(ibv_query_qp(static_cast<ibv_qp*>(pair->native_handle()), &now, IBV_QP_AV, &at_first), 0);
     EXPECT_EQ(now.retry_cnt, 3);
     EXPECT_EQ(now.rnr_retry, 2);
     EXPECT_EQ(now.min_rnr_timer, 5);
