@@ -1,0 +1,97 @@
+#include "cli/cluster/launch.hpp"
+
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "cli/units.hpp"
+
+namespace yonder::cli::cluster {
+namespace {
+
+struct Launcher {
+  const char* rank;
+  const char* size;
+};
+
+/// Slurm comes last: an mpirun inside a job inherits its variables.
+constexpr auto launchers = std::to_array<Launcher>({{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                                    {"PMI_RANK", "PMI_SIZE"},
+                                                    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+                                                    {"SLURM_PROCID", "SLURM_NTASKS"}});
+
+Rank read_variable(const char* name, const char* value, Rank least, Rank most) {
+  try {
+    return static_cast<Rank>(parse_count(value, least, most));
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("{}: {}", name, error.what()));
+  }
+}
+
+}  // namespace
+
+std::optional<Place> place_from_launcher() {
+  for (const Launcher& launcher : launchers) {
+    const char* rank = std::getenv(launcher.rank);
+    const char* size = std::getenv(launcher.size);
+    if (rank == nullptr || size == nullptr) continue;
+    const Rank ranks = read_variable(launcher.size, size, 2, max_ranks);
+    return Place{read_variable(launcher.rank, rank, 0, ranks - 1), ranks};
+  }
+  return {};
+}
+
+LocalRanks::LocalRanks(Rank ranks, const std::function<int(Rank, std::string_view)>& body) {
+  constexpr const char* action = "cannot start a rank's process";
+  std::array<int, 2> ends{};
+  checked(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), action);
+  FileDescriptor from_parent(ends[0], action);
+  to_children_.emplace(ends[1], action);
+  const pid_t parent = getpid();
+  children_.reserve(ranks);
+  for (Rank rank = 1; rank < ranks; ++rank) {
+    const pid_t child = fork();
+    if (child > 0) {
+      children_.push_back(child);
+      continue;
+    }
+    if (child < 0) {
+      const int error = errno;
+      end();
+      throw std::system_error(error, std::generic_category(), action);
+    }
+    to_children_.reset();
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent) _exit(exit_failed);
+    // It stays in the socket for the others.
+    std::array<char, 512> address{};
+    if (recv(from_parent.get(), address.data(), address.size() - 1, MSG_PEEK) <= 0) _exit(exit_failed);
+    from_parent.close();
+    _exit(run_program("yonder", [&] { return body(rank, address.data()); }));
+  }
+}
+
+void LocalRanks::release(std::string_view address) {
+  checked(send(to_children_->get(), address.data(), address.size(), MSG_NOSIGNAL), "cannot reach the other ranks");
+  // A message wakes one reader, and the end of the stream all of them.
+  shutdown(to_children_->get(), SHUT_WR);
+}
+
+void LocalRanks::join() {
+  while (!children_.empty()) {
+    int status = 0;
+    checked(waitpid(children_.back(), &status, 0), "cannot wait for a rank");
+    children_.pop_back();
+    if (status != 0) throw std::runtime_error(fmt::format("rank {} did not end well", children_.size() + 1));
+  }
+}
+
+void LocalRanks::end() noexcept {
+  for (const pid_t child : children_) kill(child, SIGKILL);
+  for (const pid_t child : children_) waitpid(child, nullptr, 0);
+}
+
+}  // namespace yonder::cli::cluster

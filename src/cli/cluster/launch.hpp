@@ -1,0 +1,42 @@
+// Where a process's rank comes from: a launcher's environment, or a fork.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+
+#include "cli/cluster/plan.hpp"
+#include "cli/file_descriptor.hpp"
+
+namespace yonder::cli::cluster {
+
+struct Place {
+  Rank rank = 0;
+  Rank ranks = 0;
+};
+
+/// What mpirun or srun has said. Throws UsageError, which names the variable, if that makes no sense.
+std::optional<Place> place_from_launcher();
+
+/// Ranks 1 and up, as processes that end with this object or this process.
+class LocalRanks {
+ public:
+  /// Each calls `body` once `release` has told it where to meet. Call it before this process starts a thread.
+  LocalRanks(Rank ranks, const std::function<int(Rank rank, std::string_view address)>& body);
+  LocalRanks(const LocalRanks&) = delete;
+  LocalRanks& operator=(const LocalRanks&) = delete;
+  ~LocalRanks() { end(); }
+
+  void release(std::string_view address);
+  /// Waits for all, and throws if one did not end well.
+  void join();
+
+ private:
+  void end() noexcept;
+
+  std::vector<pid_t> children_;
+  std::optional<FileDescriptor> to_children_;
+};
+
+}  // namespace yonder::cli::cluster
