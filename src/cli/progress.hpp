@@ -23,6 +23,7 @@ class Progress {
 
   /// `bytes` counts from the start. It is cheap enough to call for every block.
   void update(std::uint64_t bytes);
+  [[nodiscard]] bool is_shown() const noexcept { return on_terminal_; }
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <system_error>
 
@@ -26,6 +27,10 @@ int run_program(std::string_view program, const std::function<int()>& body) {
     // Ctrl-C reaches every process of the job, so it may show here as a cancellation or as a lost peer.
     return interrupted() ? exit_done : report(error, exit_failed);
   }
+}
+
+void report_failed_writes() {
+  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
 }
 
 void throw_errno(const char* action) { throw std::system_error(errno, std::generic_category(), action); }

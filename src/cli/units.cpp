@@ -124,6 +124,15 @@ std::chrono::nanoseconds parse_duration(std::string_view text, std::chrono::nano
   return std::chrono::duration_cast<std::chrono::nanoseconds>(duration);
 }
 
+double parse_chance(std::string_view text) {
+  constexpr auto percent_units = std::to_array<Unit>({{"%", 1}, {"", 100}});
+  const auto percent = parse_quantity(text, percent_units, {});
+  if (!percent || *percent > 100) {
+    throw UsageError(fmt::format("'{}' is not a chance from 0 to 1; write it like 0.01 or 1%", text));
+  }
+  return *percent / 100;
+}
+
 Address parse_address(std::string_view text, std::uint16_t default_port) {
   const bool bare_port = !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
   try {

@@ -25,6 +25,9 @@ std::vector<std::uint64_t> parse_sizes(std::string_view text, std::uint64_t leas
 std::chrono::nanoseconds parse_duration(std::string_view text, std::chrono::nanoseconds least,
                                         std::chrono::nanoseconds most);
 
+/// `0.01` or `1%`, as a number from 0 to 1.
+double parse_chance(std::string_view text);
+
 /// As `Address::parse`. A bare number is a port on loopback.
 Address parse_address(std::string_view text, std::uint16_t default_port);
 
