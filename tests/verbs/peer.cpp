@@ -2,11 +2,13 @@
 //
 //   lab_peer serve ADDRESS CONNECTIONS [crc]    prints its address, and serves that many connections at once
 //   lab_peer visit ADDRESS CONNECTIONS LARGEST [crc]
+//   lab_peer pingpong TYPE PORT SIZE ROUNDS     see pingpong.hpp
 //
 // On each connection, the visitor has messages of up to LARGEST bytes echoed, and writes and reads the server's
 // memory. It ends the last connection with a write under a wrong key.
 #include <iostream>
 
+#include "pingpong.hpp"
 #include "support/memory.hpp"
 #include "yonder/yonder.hpp"
 
@@ -96,6 +98,9 @@ int main(int count, char** arguments) try {
   const bool crc = std::erase(words, "crc") > 0;
   if (words.at(0) == "serve") {
     yonder::test::run_server(words.at(1), std::stoul(words.at(2)), crc);
+  } else if (words.at(0) == "pingpong") {
+    const auto number = [&](std::size_t index) { return static_cast<std::uint16_t>(std::stoul(words.at(index))); };
+    yonder::test::play_pingpong(words.at(1), number(2), number(3), number(4));
   } else {
     yonder::test::run_visitor(words.at(1), std::stoul(words.at(2)), std::stoul(words.at(3)), crc);
   }
