@@ -42,7 +42,12 @@ std::size_t CompletionQueue::poll(std::span<rdma::Completion> completions) noexc
 
 void CompletionQueue::arm() noexcept {
   const Gate::Section inside(reactor_->gate());
-  armed_ = true;
+  armed_ = Armed::for_any;
+}
+
+void CompletionQueue::arm_solicited() noexcept {
+  const Gate::Section inside(reactor_->gate());
+  armed_ = std::max(armed_, Armed::for_solicited);
 }
 
 bool CompletionQueue::grow(std::uint32_t depth) noexcept {

@@ -33,16 +33,19 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Channe
 
   std::size_t poll(std::span<rdma::Completion> completions) noexcept override;
   void arm() noexcept override;
+  void arm_solicited() noexcept override;
   bool grow(std::uint32_t depth) noexcept override;
 
   /// Inside the gate. False on an overrun.
-  bool push(const rdma::Completion& completion) noexcept {
+  bool push(const rdma::Completion& completion, bool solicited) noexcept {
     if (entries_.full()) [[unlikely]]
       return overrun();
     entries_.push() = completion;
     if (!channel_) {
       reactor_->tell_application();
-    } else if (std::exchange(armed_, false)) {
+    } else if (armed_ == Armed::for_any ||
+               (armed_ == Armed::for_solicited && (solicited || completion.status != Errc::ok))) {
+      armed_ = Armed::no;
       channel_->add(*this);
     }
     return true;
@@ -57,13 +60,15 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Channe
   const std::uint64_t tag;
 
  private:
+  enum class Armed : std::uint8_t { no, for_solicited, for_any };
+
   bool overrun() noexcept;
 
   std::shared_ptr<Reactor> reactor_;
   RingQueue<rdma::Completion> entries_;
   std::shared_ptr<Channel> channel_;
   std::uint64_t polled_ = 0;
-  bool armed_ = false;
+  Armed armed_ = Armed::no;
   bool overran_ = false;
   Notice notice_;
 };
@@ -87,8 +92,8 @@ class Completer {
     return unpolled_.empty() || unpolled_[unpolled_.tail() - 1] <= queue_->polled();
   }
 
-  bool push(const rdma::Completion& completion) noexcept {
-    if (!queue_->push(completion)) [[unlikely]]
+  bool push(const rdma::Completion& completion, bool solicited) noexcept {
+    if (!queue_->push(completion, solicited)) [[unlikely]]
       return false;
     unpolled_.push() = queue_->added();
     return true;

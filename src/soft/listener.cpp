@@ -14,8 +14,12 @@ namespace {
 /// Accepts sockets, and reads each one's request within the limits of the options.
 class Acceptor final : public Source {
  public:
-  Acceptor(Reactor& reactor, const Protocol& protocol, Door door, std::uint64_t tag, rdma::ListenOptions options)
-      : Source(reactor), protocol_(protocol), door_(std::move(door)), tag_(tag), options_(std::move(options)) {
+  Acceptor(Reactor& reactor, const Protocol& protocol, Door door, rdma::ListenOptions options, TakeRequest take)
+      : Source(reactor),
+        protocol_(protocol),
+        door_(std::move(door)),
+        options_(std::move(options)),
+        take_(std::move(take)) {
     watch(door_.socket, EPOLLIN);
   }
   ~Acceptor() override { unwatch(); }
@@ -47,7 +51,7 @@ class Acceptor final : public Source {
         unwatch();
         const auto request = acceptor_.protocol_.greet(socket_, so_far_);
         if (!request) return watch(socket_, EPOLLIN);
-        acceptor_.offer(request);
+        acceptor_.take_(request);
       } catch (...) {
         log::write(log::Area::connection, log::Level::info, "dropped a handshake: {}", current_error().what());
       }
@@ -72,18 +76,6 @@ class Acceptor final : public Source {
     if (handshakes_.size() > options_.max_handshakes) handshakes_.pop_front();
   }
 
-  void offer(const std::shared_ptr<Request>& request) {
-    while (!offered_.empty() && !offered_.front().linked()) offered_.pop_front();
-    if (offered_.size() >= options_.backlog) throw Error(Errc::limit_reached, "the backlog is full");
-    request->incoming = true;
-    request->device = the_device();
-    request->tuning = options_.tuning;
-    reactor_.report(offered_.emplace_back(), {.type = rdma::EventType::connect_request,
-                                              .tag = tag_,
-                                              .private_data = std::move(request->private_data),
-                                              .request = request});
-  }
-
   /// Out of descriptors or memory. The socket stays readable, so watching it would spin; peers wait in the kernel.
   void pause(const Error& error) noexcept {
     log::write(log::Area::connection, log::Level::warn, "the listener pauses: {}", error.what());
@@ -94,10 +86,9 @@ class Acceptor final : public Source {
 
   const Protocol& protocol_;
   Door door_;
-  std::uint64_t tag_;
   rdma::ListenOptions options_;
+  TakeRequest take_;
   std::list<Handshake> handshakes_;
-  std::list<Notice> offered_;
   Timer pause_timer_ = Timer::calling<&Acceptor::resume>(this);
 };
 
@@ -105,23 +96,45 @@ class Listener final : public device::Listener {
  public:
   Listener(std::shared_ptr<Reactor> reactor, const Protocol& protocol, Door door, std::uint64_t tag,
            const rdma::ListenOptions& options)
-      : reactor_(std::move(reactor)) {
+      : reactor_(std::move(reactor)), tag_(tag), options_(options) {
     address = door.address;
     const Gate::Section inside(reactor_->gate());
-    acceptor_.emplace(*reactor_, protocol, std::move(door), tag, options);
+    acceptor_.emplace(*reactor_, protocol, std::move(door), options,
+                      [this](const std::shared_ptr<Request>& request) { offer(request); });
   }
 
   ~Listener() override {
     const Gate::Section inside(reactor_->gate());
     acceptor_.reset();
+    offered_.clear();
   }
 
  private:
+  void offer(const std::shared_ptr<Request>& request) {
+    while (!offered_.empty() && !offered_.front().linked()) offered_.pop_front();
+    if (offered_.size() >= options_.backlog) throw Error(Errc::limit_reached, "the backlog is full");
+    request->incoming = true;
+    request->device = the_device();
+    request->tuning = options_.tuning;
+    reactor_->report(offered_.emplace_back(), {.type = rdma::EventType::connect_request,
+                                               .tag = tag_,
+                                               .private_data = std::move(request->private_data),
+                                               .request = request});
+  }
+
   std::shared_ptr<Reactor> reactor_;
+  std::uint64_t tag_;
+  rdma::ListenOptions options_;
+  std::list<Notice> offered_;
   std::optional<Acceptor> acceptor_;
 };
 
 }  // namespace
+
+std::unique_ptr<Source> create_acceptor(Reactor& reactor, const Protocol& protocol, Door door,
+                                        const rdma::ListenOptions& options, TakeRequest take) {
+  return std::make_unique<Acceptor>(reactor, protocol, std::move(door), options, std::move(take));
+}
 
 std::shared_ptr<device::Listener> create_listener(std::shared_ptr<Reactor> reactor, const Protocol& protocol,
                                                   const SocketAddress& address, std::uint64_t tag,

@@ -18,12 +18,16 @@ struct PieceList {
 /// thread leaves the gate, and after that only while the key's guard is live.
 class MemoryView {
  public:
-  MemoryView(const KeyTable& table, std::uint64_t queue_pair) noexcept : table_(table), queue_pair_(queue_pair) {}
+  MemoryView(const KeyTable& table, std::uint64_t queue_pair) noexcept : table_(&table), queue_pair_(queue_pair) {}
+
+  void limit_peer_to(Access rights) noexcept { peer_rights_ = rights; }
 
   /// Memory that the peer asks for.
   Fault open(std::uint32_t key, std::uint64_t address, std::uint64_t length, Access wanted,
              std::byte*& memory) noexcept {
-    if (!table_.look_up(key, opened_)) return Fault::bad_key;
+    if (!table_->look_up(key, opened_)) return Fault::bad_key;
+    if (!allows(peer_rights_, wanted)) [[unlikely]]
+      return Fault::no_right;
     memory = pointer_to(opened_.host + (address - opened_.address));
     const Fault fault = opened_.check(queue_pair_, address, length, wanted);
     const bool misaligned = wanted == Access::atomic && (address | address_of(memory)) % 8 != 0;
@@ -33,7 +37,7 @@ class MemoryView {
   /// A local piece, or null if its key does not allow it.
   std::byte* resolve(const rdma::Piece& piece, Access wanted) noexcept {
     KeyView& view = wanted == Access::none ? source_ : sink_;
-    if (!table_.look_up(piece.key, view) || view.check(0, piece.address, piece.length, wanted) != Fault::none) {
+    if (!table_->look_up(piece.key, view) || view.check(0, piece.address, piece.length, wanted) != Fault::none) {
       return nullptr;
     }
     return pointer_to(view.host + (piece.address - view.address));
@@ -81,8 +85,9 @@ class MemoryView {
     return true;
   }
 
-  const KeyTable& table_;
-  const std::uint64_t queue_pair_;
+  const KeyTable* table_;
+  std::uint64_t queue_pair_;
+  Access peer_rights_ = Access::read | Access::write | Access::atomic;
   KeyView source_;
   KeyView sink_;
   KeyView opened_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "soft/port.hpp"
 
 namespace yonder::soft {
 namespace {
@@ -138,6 +139,13 @@ std::shared_ptr<device::Region> ProtectionDomain::allocate(std::size_t size, Acc
 
 std::shared_ptr<device::Window> ProtectionDomain::create_window() {
   return std::make_shared<Window>(shared_from_this());
+}
+
+std::shared_ptr<device::AddressHandle> ProtectionDomain::create_address_handle(const rdma::Endpoint& peer,
+                                                                               const rdma::Path& path,
+                                                                               const Tuning& /*tuning*/) {
+  check_port(path);
+  return std::make_shared<AddressHandle>(peer.gid);
 }
 
 void ProtectionDomain::bind(device::Window& any_window, device::Region& any_region, std::span<std::byte> slice,

@@ -31,6 +31,11 @@ struct KeyUser {
   std::weak_ptr<Visitor> visitor;
 };
 
+struct AddressHandle final : device::AddressHandle {
+  explicit AddressHandle(const rdma::Gid& peer) noexcept : gid(peer) {}
+  const rdma::Gid gid;
+};
+
 class ProtectionDomain final : public device::ProtectionDomain,
                                public std::enable_shared_from_this<ProtectionDomain> {
  public:
@@ -40,6 +45,8 @@ class ProtectionDomain final : public device::ProtectionDomain,
                                                   std::uint64_t address) override;
   std::shared_ptr<device::Region> allocate(std::size_t size, Access access) override;
   std::shared_ptr<device::Window> create_window() override;
+  std::shared_ptr<device::AddressHandle> create_address_handle(const rdma::Endpoint& peer, const rdma::Path& path,
+                                                               const Tuning& tuning) override;
 
   void bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
             const KeyUser& user);

@@ -1,6 +1,7 @@
 #include "soft/socket.hpp"
 
 #include <netinet/in.h>
+#include <poll.h>
 
 #include "base/errors.hpp"
 #include "base/socket_address.hpp"
@@ -21,18 +22,24 @@ SocketAddress local_address_of(const Descriptor& socket) noexcept {
   return from_native(native.get());
 }
 
-Descriptor bind_port(const SocketAddress& address) {
+bool hung_up(const Descriptor& socket) noexcept {
+  pollfd watched{socket.get(), POLLRDHUP, 0};
+  return !socket || poll(&watched, 1, 0) > 0;
+}
+
+Descriptor bind_port(const SocketAddress& address, int type) {
   SocketAddress usable = address;
   Descriptor socket;
   try {
-    socket = open_socket(address.ipv6 ? AF_INET6 : AF_INET, SOCK_STREAM);
+    socket = open_socket(address.ipv6 ? AF_INET6 : AF_INET, type);
   } catch (const Error& error) {
     if (error.native() != EAFNOSUPPORT || !address.is_wildcard()) throw;
     usable.ipv6 = false;
-    socket = open_socket(AF_INET, SOCK_STREAM);
+    socket = open_socket(AF_INET, type);
   }
   if (usable.ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);  // A restarted server need not wait out TIME_WAIT.
+  // A restarted server need not wait out TIME_WAIT. UDP would share the port.
+  if (type == SOCK_STREAM) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   NativeAddress native(usable);
   if (bind(socket.get(), native.get(), native.length) != 0) throw system_error("cannot bind the port");
   return socket;

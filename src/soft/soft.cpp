@@ -10,24 +10,22 @@
 namespace yonder::soft {
 namespace {
 
-const Protocol& protocol_of(Transport transport) noexcept {
-  return transport == Transport::shm ? shm::protocol : iwarp::protocol;
-}
-
 class Device final : public device::Device {
  public:
   Device() {
     attributes.name = "soft";
     attributes.soft = true;
     attributes.capabilities = {.atomics = true, .host_atomics = true, .private_grants = true};
+    attributes.features = {.by_hand = true, .multicast = true, .immediate_data = true, .shared_receives = true};
     attributes.limits = {.queue_depth = 1 << 15,  // The shm wire numbers requests in 16 bits.
                          .completion_depth = 1 << 26,
                          .list_length = 32,
                          .reads_in_flight = max_reads_in_flight,
-                         .queue_pairs = 1 << 24,
+                         .queue_pairs = 1 << 17,
                          .regions = KeyTable::max_keys,
                          .region_size = std::numeric_limits<std::int64_t>::max(),
-                         .request_size = max_request_size};
+                         .request_size = max_request_size,
+                         .shared_receive_depth = 1 << 20};
   }
 
   std::shared_ptr<device::ProtectionDomain> create_protection_domain(GrantMethod /*grants*/) override {
@@ -37,7 +35,15 @@ class Device final : public device::Device {
     return domain;
   }
 
-  [[nodiscard]] std::vector<rdma::PortAttributes> ports() const override { return {}; }
+  [[nodiscard]] std::vector<rdma::PortAttributes> ports() const override { return {describe_port()}; }
+
+  /// IP multicast has sockets as members, not ports, so the host joins when a queue pair attaches.
+  std::shared_ptr<device::Membership> join(const SocketAddress& group, const rdma::JoinOptions& options) override {
+    const Outlet checked(options.path);
+    auto membership = std::make_shared<device::Membership>();
+    membership->group = {.gid = rdma::Gid::of(group), .number = rdma::multicast_number};
+    return membership;
+  }
 };
 
 class Engine final : public device::Engine {
@@ -55,7 +61,13 @@ class Engine final : public device::Engine {
   }
 
   std::shared_ptr<device::QueuePair> create_queue_pair(const device::QueuePairSetup& setup) override {
-    return std::make_shared<QueuePair>(reactor_, setup);
+    return std::make_shared<QueuePair>(reactor_, switchboard_, setup);
+  }
+
+  std::shared_ptr<device::SharedReceiveQueue> create_shared_receive_queue(
+      const std::shared_ptr<device::ProtectionDomain>& domain, std::uint64_t tag,
+      const rdma::SharedReceiveLimits& limits) override {
+    return std::make_shared<SharedReceiveQueue>(reactor_, domain, tag, limits);
   }
 
   std::shared_ptr<device::Link> resolve(Transport transport, const SocketAddress& peer, std::uint64_t tag,
@@ -85,9 +97,14 @@ class Engine final : public device::Engine {
 
  private:
   std::shared_ptr<Reactor> reactor_;
+  std::shared_ptr<Switchboard> switchboard_ = std::make_shared<Switchboard>();
 };
 
 }  // namespace
+
+const Protocol& protocol_of(Transport transport) noexcept {
+  return transport == Transport::shm ? shm::protocol : iwarp::protocol;
+}
 
 std::shared_ptr<device::Device> the_device() {
   // Never destroyed: a standby thread may ask for it while the process exits.

@@ -23,6 +23,7 @@ class Wire : public Source {
   using Source::Source;
 
   virtual void on_sends_posted() noexcept = 0;
+  /// Also once a message that waits is to be dropped.
   virtual void on_receive_posted() noexcept = 0;
   /// The send queue is empty.
   virtual bool try_now(const rdma::SendRequest& request) noexcept = 0;
@@ -37,7 +38,7 @@ class Wire : public Source {
   [[nodiscard]] virtual std::weak_ptr<Visitor> visitor() const noexcept { return {}; }
 };
 
-/// The connecting side of a handshake. It ends by calling `QueuePair::establish` or `QueuePair::stop`.
+/// The connecting side of a handshake. It ends by calling `establish`, `on_rejected` or `on_dial_failed`.
 class Dialer : public Source {
  public:
   using Source::Source;
@@ -58,6 +59,8 @@ class Link : public device::Link {
 class Request : public Link {
  public:
   virtual std::unique_ptr<Wire> accept(QueuePair& pair, const rdma::ConnectOptions& options) = 0;
+  /// The peer has stopped waiting, or has been answered.
+  [[nodiscard]] virtual bool abandoned() const noexcept = 0;
 
   std::vector<std::byte> private_data;
 };
@@ -77,6 +80,8 @@ struct Protocol {
   std::unique_ptr<Dialer> (*dial)(QueuePair& pair, const rdma::RouteOptions& route,
                                   const rdma::ConnectOptions& options);
 };
+
+const Protocol& protocol_of(Transport transport) noexcept;
 
 /// A resolved destination.
 class Route final : public Link {

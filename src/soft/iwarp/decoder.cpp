@@ -56,7 +56,7 @@ inline Decoder::Step Decoder::start_frame() noexcept {
 
   const bool intact = !crc_ || crc32c(have.first(frame - crc_size)) == get_crc(&have[frame - crc_size]);
   Fault fault = intact ? segment_.decode(have.first(std::min(have.size(), unpadded))) : Fault::bad_crc;
-  const bool has_payload = is_tagged(segment_.verb) || is_send(segment_.verb);
+  const bool has_payload = is_tagged(segment_.verb) || takes_receive(segment_.verb);
   if (fault == Fault::none && !has_payload && frame >= least_direct_frame) fault = Fault::bad_request;
   if (fault != Fault::none) [[unlikely]] {
     sink_.malformed(fault);

@@ -15,7 +15,8 @@ class Decoder {
   /// Each call may refuse, which halts `decode`.
   class Sink {
    public:
-    /// A segment of a Send, Write or Read Response starts. If refused, it is offered again by the next `decode`.
+    /// A segment of a Send, Write, Read Response or Immediate Data starts. If refused, it is offered again by the
+    /// next `decode`.
     virtual bool begin(const Segment& segment) noexcept = 0;
     /// Checked memory for the payload from `offset` on: at least one byte of it, or none to refuse.
     virtual std::span<std::byte> destination(const Segment& segment, std::uint32_t offset) noexcept = 0;

@@ -86,6 +86,8 @@ class Request final : public soft::Request {
     }
   }
 
+  [[nodiscard]] bool abandoned() const noexcept override { return hung_up(socket_); }
+
   std::unique_ptr<soft::Wire> accept(QueuePair& pair, const rdma::ConnectOptions& options) override {
     const StartFrame reply = make_reply(frame_, tuning.crc, options.reads_in_flight, options.private_data);
     tune(socket_);
@@ -135,7 +137,7 @@ class Dialer final : public soft::Dialer {
     try {
       asked_ ? take_reply() : ask();
     } catch (...) {
-      pair_.stop(current_error());
+      pair_.on_dial_failed(current_error());
     }
   }
 

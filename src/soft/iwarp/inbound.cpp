@@ -29,17 +29,22 @@ bool Wire::begin(const Segment& segment) noexcept {
 }
 
 bool Wire::begin_send(const Segment& segment) noexcept {
-  if (segment.verb != Verb::send && segment.verb != Verb::send_solicited)
-    return refuse(Fault::cannot_invalidate, segment);
+  if (segment.verb != Verb::send && segment.verb != Verb::send_solicited) [[unlikely]] {
+    if (!is_immediate(segment.verb)) return refuse(Fault::cannot_invalidate, segment);
+    if (segment.length != immediate_size || segment.offset != 0 || !segment.last)
+      return refuse(Fault::bad_request, segment);
+  }
   if (segment.sequence != received_[0] + 1) return refuse(Fault::bad_sequence, segment);
   if (segment.offset != send_bytes_) return refuse(Fault::bad_offset, segment);
-  const Receive* receive = pair_.await_receive();
-  if (receive == nullptr) {
+  const Receive* receive = dropping_ ? nullptr : pair_.await_receive();
+  if (receive == nullptr) [[unlikely]] {
+    dropping_ = dropping_ || pair_.drops_unreceived();
+    if (dropping_) return true;
     waiting_send_ = segment;
     if (!std::exchange(may_send_, true)) dirty_ = true;
     return false;
   }
-  if (segment.length <= receive->local.length - send_bytes_) [[likely]]
+  if (segment.length <= receive->local.length - send_bytes_ || is_immediate(segment.verb)) [[likely]]
     return true;
   pair_.complete_receive(0, Errc::message_too_large);
   return refuse(Fault::too_long, segment);
@@ -56,7 +61,9 @@ std::span<std::byte> Wire::destination(const Segment& segment, std::uint32_t off
     return {};
   }
   const bool response = segment.verb == Verb::read_response;
-  if (response && (awaited_request() == nullptr || awaited_request()->local.length == 0)) return {&proof_byte_, 1};
+  if (response && (awaited_request() == nullptr || awaited_request()->local.length == 0)) return scratch_;
+  if (!response && (dropping_ || is_immediate(segment.verb))) [[unlikely]]
+    return std::span(scratch_).subspan(offset % immediate_size);
   const PieceList& list = response ? awaited_request()->local : pair_.await_receive()->local;
   const auto part = memory.locate(list, (response ? response_bytes_ : send_bytes_) + offset, Access::local_write);
   if (part.empty()) [[unlikely]] {
@@ -73,13 +80,35 @@ bool Wire::end(const Segment& segment) noexcept {
   if (segment.verb == Verb::read_response) {
     response_bytes_ = segment.last ? 0 : response_bytes_ + segment.length;
     if (segment.last) finish_question();
-  } else if (segment.verb != Verb::write) {
+  } else if (segment.verb == Verb::write) {
+    write_bytes_ += segment.length;
+    if (segment.last) written_ = std::exchange(write_bytes_, 0);
+  } else {
     send_bytes_ += segment.length;
     if (!segment.last) return true;
     ++received_[0];
-    pair_.complete_receive(std::exchange(send_bytes_, 0));
+    if (segment.verb == Verb::send && !dropping_) [[likely]] {
+      pair_.complete_receive(std::exchange(send_bytes_, 0));
+    } else {
+      end_unusual_message(segment);
+    }
   }
   return true;
+}
+
+void Wire::end_unusual_message(const Segment& segment) noexcept {
+  std::uint32_t length = std::exchange(send_bytes_, 0);
+  const bool dropped = std::exchange(dropping_, false);
+  Marks& marks = pair_.marks();
+  if (is_immediate(segment.verb)) {
+    Reader reader(scratch_.data());
+    marks.immediate = reader.get<std::uint32_t>();
+    if (reader.get<std::uint32_t>() == immediate_for_send) return;
+    marks.notice = true;
+    length = std::exchange(written_, 0);
+  }
+  marks.solicited = segment.verb == Verb::send_solicited || segment.verb == Verb::immediate_solicited;
+  dropped ? pair_.drop(&rdma::Drops::no_receive) : pair_.complete_receive(length);
 }
 
 void Wire::finish_question() noexcept {
@@ -156,6 +185,7 @@ std::optional<std::uint64_t> Wire::find_request(const Segment& culprit) const no
       if (!questions_[i].probe && questions_[i].sequence == culprit.sequence) return questions_[i].proves - 1;
     }
   }
+  if (takes_receive(culprit.verb)) return find_message(culprit.sequence);
   if (culprit.verb != Verb::write) return {};
   const RingQueue<Work>& sends = pair_.sends();
   for (std::uint64_t i = sends.head(); i != sends.tail() && i <= issued_; ++i) {
@@ -164,6 +194,21 @@ std::optional<std::uint64_t> Wire::find_request(const Segment& culprit) const no
         within(culprit.offset - work.remote_address, culprit.length, work.local.length)) {
       return i;
     }
+  }
+  return {};
+}
+
+/// The request that waits for the peer's word on this message of queue 0.
+std::optional<std::uint64_t> Wire::find_message(std::uint32_t sequence) const noexcept {
+  const RingQueue<Work>& sends = pair_.sends();
+  const auto messages = [](const Work& work) {
+    return (work.opcode == Opcode::send ? 1U : 0U) + (work.has_immediate ? 1U : 0U);
+  };
+  const bool in_hand = sending_ == Sending::request;
+  // The number that the last message of each request has, or will have.
+  std::uint32_t last = sent_[0] + (in_hand && messages(sends[issued_]) > 0 ? 1 : 0);
+  for (std::uint64_t i = issued_ + (in_hand ? 1 : 0); i-- > sends.head(); last -= messages(sends[i])) {
+    if (last - sequence < messages(sends[i])) return sends[i].needs_proof ? std::optional(i) : std::nullopt;
   }
   return {};
 }

@@ -56,12 +56,16 @@ bool Wire::frame_request() noexcept {
   if (issued_ == pair_.sends().tail()) return false;
   Work& work = pair_.sends()[issued_];
   if (work.fenced && open_requests_ > 0) return false;
+  if (work.has_immediate && half_framed_ == (work.opcode == Opcode::write)) [[unlikely]]
+    return frame_immediate(work);
   return work.opcode == Opcode::send || work.opcode == Opcode::write ? frame_bytes(work) : frame_question(work);
 }
 
 bool Wire::frame_bytes(Work& work) noexcept {
   const bool write = work.opcode == Opcode::write;
-  Segment segment{.verb = write ? Verb::write : Verb::send,
+  Segment segment{.verb = write            ? Verb::write
+                          : work.solicited ? Verb::send_solicited
+                                           : Verb::send,
                   .key = work.remote_key,
                   .sequence = sent_[0] + 1,
                   .offset = (write ? work.remote_address : 0) + issued_bytes_};
@@ -89,15 +93,36 @@ bool Wire::frame_bytes(Work& work) noexcept {
   }
 
   issued_bytes_ = segment.last ? 0 : issued_bytes_ + segment.length;
-  sending_ = segment.last ? Sending::nothing : Sending::request;
+  sending_ = Sending::request;
   if (!segment.last) return true;
-  ++issued_;
   if (!write) ++sent_[0];
+  if (write && work.has_immediate) [[unlikely]]
+    return half_framed_ = true;
+  finish_bytes(work);
+  return true;
+}
+
+bool Wire::frame_immediate(Work& work) noexcept {
+  if (encoder_.room(Verb::immediate) == 0) return false;
+  const bool write = work.opcode == Opcode::write;
+  const Segment segment =
+      untagged(write && work.solicited ? Verb::immediate_solicited : Verb::immediate, immediate_size);
+  Writer(encoder_.stage(segment)).put<4>(work.immediate).put<4>(write ? 0 : immediate_for_send);
+  encoder_.seal(segment);
+  sending_ = Sending::request;
+  half_framed_ = true;
+  if (write) finish_bytes(work);
+  return true;
+}
+
+inline void Wire::finish_bytes(Work& work) noexcept {
+  sending_ = Sending::nothing;
+  half_framed_ = false;
+  ++issued_;
   // A peer that takes no Reads cannot prove anything.
   if (terms_.reads_out == 0) work.needs_proof = false;
   if (work.needs_proof) unproved_weight_ += work.local.length + weight_of_a_request;
-  if (write && !work.needs_proof) sent_unconfirmed_ = true;
-  return true;
+  if (work.opcode == Opcode::write && !work.needs_proof) sent_unconfirmed_ = true;
 }
 
 bool Wire::frame_question(const Work& work) noexcept {

@@ -67,7 +67,7 @@ Fault Segment::decode(Bytes header) noexcept {
   const auto rdmap = reader.get<std::uint8_t>();
   if ((ddp & 0x03) != 1 || rdmap >> 6 != 1) return Fault::bad_version;
   verb = static_cast<Verb>(rdmap & 0x0f);
-  const bool known = verb <= Verb::terminate || verb == Verb::atomic_request || verb == Verb::atomic_response;
+  const bool known = verb <= Verb::atomic_response;
   if (!known || is_tagged(verb) != ((ddp & 0x80) != 0)) return Fault::bad_opcode;
   if (std::min(size, header.size()) < header_size(verb)) return Fault::bad_request;
 

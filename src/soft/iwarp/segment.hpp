@@ -17,16 +17,22 @@ enum class Verb : std::uint8_t {
   send_solicited = 5,
   send_solicited_invalidate = 6,
   terminate = 7,
+  immediate = 8,
+  immediate_solicited = 9,
   atomic_request = 10,
   atomic_response = 11,
 };
 
 constexpr bool is_tagged(Verb verb) noexcept { return verb == Verb::write || verb == Verb::read_response; }
 constexpr bool is_send(Verb verb) noexcept { return verb >= Verb::send && verb <= Verb::send_solicited_invalidate; }
+constexpr bool is_immediate(Verb verb) noexcept {
+  return verb == Verb::immediate || verb == Verb::immediate_solicited;
+}
+constexpr bool takes_receive(Verb verb) noexcept { return is_send(verb) || is_immediate(verb); }
 
 /// The untagged queue of a verb (RFC 5040, 5; RFC 7306, 4.1).
 constexpr std::uint32_t queue_of(Verb verb) noexcept {
-  if (is_send(verb)) return 0;
+  if (takes_receive(verb)) return 0;
   if (verb == Verb::terminate) return 2;
   return verb == Verb::atomic_response ? 3 : 1;
 }
@@ -116,6 +122,11 @@ struct AtomicRequest {
 
 /// RFC 7306, 5.2.2: the request's id and the word's earlier value.
 inline constexpr std::size_t atomic_response_size = 12;
+
+/// RFC 7306, 6: eight bytes whose meaning is left to us. The first four are the immediate data of the Write before
+/// it. The RFC has no Send with immediate data, so the other four may say that it belongs to the Send that follows.
+inline constexpr std::size_t immediate_size = 8;
+inline constexpr std::uint32_t immediate_for_send = 0x7953'6e64;  // "ySnd"
 
 /// RFC 5040, 4.8.
 struct Terminate {

@@ -70,6 +70,8 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   void fill() noexcept;
   bool frame_request() noexcept;
   bool frame_bytes(Work& work) noexcept;
+  [[gnu::noinline]] bool frame_immediate(Work& work) noexcept;
+  void finish_bytes(Work& work) noexcept;
   bool frame_question(const Work& work) noexcept;
   bool frame_probe() noexcept;
   bool frame_answer() noexcept;
@@ -86,12 +88,14 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool control(const Segment& segment, Bytes body) noexcept override;
   void malformed(Fault fault) noexcept override { refuse(fault); }
   bool begin_send(const Segment& segment) noexcept;
+  [[gnu::noinline]] void end_unusual_message(const Segment& segment) noexcept;
   bool take_read_request(const Segment& segment, const ReadRequest& read) noexcept;
   bool take_atomic_request(const Segment& segment, const AtomicRequest& atomic) noexcept;
   bool take_atomic_response(const Segment& segment, Bytes body) noexcept;
   void take_terminate(const Terminate& terminate) noexcept;
   [[nodiscard]] const Work* awaited_request() const noexcept;
   [[nodiscard]] std::optional<std::uint64_t> find_request(const Segment& culprit) const noexcept;
+  [[nodiscard]] std::optional<std::uint64_t> find_message(std::uint32_t sequence) const noexcept;
   void finish_question() noexcept;
 
   QueuePair& pair_;
@@ -119,6 +123,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   Sending sending_ = Sending::nothing;
   bool answer_first_ = true;
   bool sent_unconfirmed_ = false;
+  bool half_framed_ = false;  ///< A request with immediate data is two messages, and the first is framed.
   std::uint64_t issued_ = 0;  ///< The request in hand, and how many of its bytes are framed.
   std::uint32_t issued_bytes_ = 0;
   std::uint64_t released_ = 0;  ///< Requests below this have left for the kernel.
@@ -133,7 +138,11 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   std::array<std::uint32_t, queue_count> received_{};
   std::uint32_t send_bytes_ = 0;
   std::uint32_t response_bytes_ = 0;
-  std::byte proof_byte_{};  ///< Takes the answer to a Read of the proof target.
+  std::uint32_t write_bytes_ = 0;  ///< Of the Write that is coming in, and of the last whole one.
+  std::uint32_t written_ = 0;
+  bool dropping_ = false;  ///< The message that is coming in found no receive.
+  /// Takes immediate data, what is dropped, and the answer to a Read of the proof target.
+  std::array<std::byte, 1024> scratch_{};
 };
 
 }  // namespace yonder::soft::iwarp

@@ -66,7 +66,7 @@ void say_no(const Descriptor& socket, Hello::Type type, Bytes data) noexcept {
 }
 
 Hello introduce(Hello::Type type, QueuePair& pair, Bytes private_data) {
-  return {type, has_barrier(Reach::host), pair.number(), pair.peer, {private_data.begin(), private_data.end()}};
+  return {type, has_barrier(Reach::host), pair.serial(), pair.peer, {private_data.begin(), private_data.end()}};
 }
 
 /// The peer can use our keys as soon as it has them, so it becomes a visitor before they are sent.
@@ -115,6 +115,8 @@ class Request final : public soft::Request {
     files_.clear();
   }
 
+  [[nodiscard]] bool abandoned() const noexcept override { return hung_up(socket_); }
+
   std::unique_ptr<soft::Wire> accept(QueuePair& pair, const rdma::ConnectOptions& options) override {
     std::vector<Descriptor> files = std::move(files_);
     Admission admission(pair, std::move(socket_), files[2], false);
@@ -157,7 +159,7 @@ class Dialer final : public soft::Dialer {
       if (admission_) return take_answer(*admission_);
       knock();
     } catch (...) {
-      pair_.stop(current_error());
+      pair_.on_dial_failed(current_error());
     }
   }
 

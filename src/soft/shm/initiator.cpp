@@ -31,6 +31,8 @@ bool Wire::transmit() noexcept {
 bool Wire::advance_request() noexcept {
   Work& work = pair_.sends()[issued_];
   if (work.fenced && !questions_.empty()) return false;
+  if (work.marked()) [[unlikely]]
+    return in_lane_ ? push_bytes(work) : push_mark(work);
   if (work.opcode == Opcode::send) return push_bytes(work);
   if (work.local.length == 0) {
     work.needs_proof = false;
@@ -44,11 +46,32 @@ bool Wire::advance_request() noexcept {
   return work.opcode == Opcode::write ? push_bytes(work) : push_question(work);
 }
 
+/// A Write with immediate data needs the peer anyway, so all of it follows through the lane.
+bool Wire::push_mark(const Work& work) noexcept {
+  if (!has_room()) return false;
+  const Operands operands{0,
+                          (work.has_immediate ? mark_immediate : 0) | (work.solicited ? mark_solicited : 0) |
+                              (work.opcode == Opcode::write ? mark_write : 0),
+                          0};
+  std::memcpy(writer_.body(), &operands, sizeof(operands));
+  publish({Kind::mark, Place::cell, false, static_cast<std::uint16_t>(issued_), 0,
+           work.has_immediate ? work.immediate : 0});
+  in_lane_ = true;
+  return true;
+}
+
 bool Wire::push_bytes(Work& work) noexcept {
   MemoryView& memory = pair_.memory();
   const bool write = work.opcode == Opcode::write;
   const std::uint32_t remaining = work.local.length - issued_bytes_;
-  Record record{kind_of(work.opcode), Place::arena, false, static_cast<std::uint16_t>(issued_), 0, work.remote_key};
+  const std::uint32_t send_flags =
+      (work.needs_proof ? send_wants_answer : 0) | (work.marked() ? send_is_marked : 0);
+  Record record{kind_of(work.opcode),
+                Place::arena,
+                false,
+                static_cast<std::uint16_t>(issued_),
+                0,
+                write ? work.remote_key : send_flags};
   Operands operands{work.remote_address + issued_bytes_, 0, 0};
 
   const std::size_t least = write ? least_write_from_arena : least_send_from_arena;

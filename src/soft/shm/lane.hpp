@@ -13,7 +13,15 @@
 
 namespace yonder::soft::shm {
 
-enum class Kind : std::uint8_t { send, write, read, fetch_add, compare_swap, response, acknowledgement };
+/// A `mark` goes in front of a Send or Write. Its key is the immediate data, and its first operand has these flags.
+enum class Kind : std::uint8_t { send, write, read, fetch_add, compare_swap, response, acknowledgement, mark };
+inline constexpr std::uint32_t mark_immediate = 1;
+inline constexpr std::uint32_t mark_solicited = 2;
+inline constexpr std::uint32_t mark_write = 4;
+
+/// A Send has these flags for a key.
+inline constexpr std::uint32_t send_wants_answer = 1;
+inline constexpr std::uint32_t send_is_marked = 2;
 
 /// Where a record's payload is.
 enum class Place : std::uint8_t { cell, ring, arena };

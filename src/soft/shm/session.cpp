@@ -1,9 +1,10 @@
 #include "soft/shm/session.hpp"
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <cerrno>
+
+#include "soft/socket.hpp"
 
 namespace yonder::soft::shm {
 namespace {
@@ -21,14 +22,9 @@ Session::Session(Descriptor peer_socket, const Descriptor& lanes, bool connectin
       out(mapping_.as<Lanes>()[connecting ? 0 : 1]),
       in(mapping_.as<Lanes>()[connecting ? 1 : 0]) {}
 
-bool Session::hung_up() const noexcept {
-  pollfd watched{socket.get(), POLLRDHUP, 0};
-  return poll(&watched, 1, 0) > 0;
-}
+bool Session::holds(std::uint32_t key) const noexcept { return in.held_key.load() == key && !hung_up(socket); }
 
-bool Session::holds(std::uint32_t key) const noexcept { return in.held_key.load() == key && !hung_up(); }
-
-bool Session::gone() const noexcept { return ended_.load() && (in.held_key.load() == 0 || hung_up()); }
+bool Session::gone() const noexcept { return ended_.load() && (in.held_key.load() == 0 || hung_up(socket)); }
 
 void Session::wake_peer() const noexcept {
   // If the socket is full, a wake-up is waiting already.

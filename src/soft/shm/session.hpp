@@ -26,8 +26,6 @@ class Session final : public Visitor {
   const Descriptor socket;
 
  private:
-  [[nodiscard]] bool hung_up() const noexcept;
-
   Mapping mapping_;
   /// Set after the barrier that makes a `held_key` of 0 final.
   std::atomic<bool> ended_ = false;

@@ -45,10 +45,10 @@ inline bool Wire::withdrawn(const Record& record) const noexcept {
 }
 
 inline Fault Wire::take_send(const Record& record, Bytes payload) noexcept {
-  const Receive* receive = pair_.await_receive();
-  blocked_ = receive == nullptr;
-  if (blocked_) [[unlikely]]
-    return Fault::none;
+  send_wants_answer_ = send_wants_answer_ || record.place > Place::ring || (record.key & send_wants_answer) != 0;
+  const Receive* receive = dropping_ ? nullptr : pair_.await_receive();
+  if (receive == nullptr) [[unlikely]]
+    return miss_send(record);
   if (record.length > receive->local.length - received_bytes_) [[unlikely]] {
     pair_.complete_receive(0, Errc::message_too_large);
     return Fault::too_long;
@@ -60,10 +60,25 @@ inline Fault Wire::take_send(const Record& record, Bytes payload) noexcept {
   }
   if (withdrawn(record)) return Fault::none;
   received_bytes_ += record.length;
-  received_from_arena_ = received_from_arena_ || record.place > Place::ring;
   if (!record.last) return Fault::none;
   pair_.complete_receive(std::exchange(received_bytes_, 0));
-  return std::exchange(received_from_arena_, false) ? owe({Kind::write, record.number, 0, 0, 0}) : Fault::none;
+  return std::exchange(send_wants_answer_, false) ? owe({Kind::write, record.number, 0, 0, 0}) : Fault::none;
+}
+
+Fault Wire::miss_send(const Record& record) noexcept {
+  blocked_ = !dropping_ && !pair_.drops_unreceived();
+  if (blocked_) return Fault::none;
+  dropping_ = !record.last;
+  if (dropping_) return Fault::none;
+  pair_.drop(&rdma::Drops::no_receive);
+  return std::exchange(send_wants_answer_, false) ? owe({Kind::write, record.number, 0, 0, 0}) : Fault::none;
+}
+
+void Wire::take_mark(const Record& record, const Operands& operands) noexcept {
+  Marks& marks = pair_.marks();
+  if ((operands.first & mark_immediate) != 0) marks.immediate = record.key;
+  marks.solicited = (operands.first & mark_solicited) != 0;
+  if ((operands.first & mark_write) != 0) noticed_ = 0;
 }
 
 [[gnu::flatten]] rdma::Taken Wire::take_now(std::byte first, std::span<std::byte> into) noexcept {
@@ -73,9 +88,9 @@ inline Fault Wire::take_send(const Record& record, Bytes payload) noexcept {
     return {rdma::Taken::Found::nothing_yet};
   }
   const auto record = snapshot<Record>(&cell->record);
-  if (record.kind != Kind::send || record.place != Place::cell || !record.last || record.length == 0 ||
-      record.length > std::min<std::size_t>(into.size(), room_in_cell) || cell->body[0] != first ||
-      received_bytes_ != 0 || blocked_) {
+  if (record.kind != Kind::send || record.place != Place::cell || !record.last || record.key != 0 ||
+      record.length == 0 || record.length > std::min<std::size_t>(into.size(), room_in_cell) ||
+      cell->body[0] != first || received_bytes_ != 0 || blocked_) {
     return {};
   }
   copy_bytes(into.data(), cell->body.data(), record.length);
@@ -104,6 +119,7 @@ bool Wire::receive() noexcept {
         case Kind::write: fault = take_write(record, operands, payload); break;
         case Kind::response:
         case Kind::acknowledgement: fault = take_answer(record, payload); break;
+        case Kind::mark: take_mark(record, operands); break;
         default: fault = Fault::bad_opcode;
       }
     }
@@ -119,7 +135,7 @@ bool Wire::receive() noexcept {
   return worked;
 }
 
-Fault Wire::take_write(const Record& record, const Operands& operands, Bytes payload) noexcept {
+inline Fault Wire::place_write(const Record& record, const Operands& operands, Bytes payload) noexcept {
   std::byte* to = nullptr;
   const Fault fault = pair_.memory().open(record.key, operands.address, payload.size(), Access::write, to);
   if (fault != Fault::none) return fault;
@@ -132,6 +148,31 @@ Fault Wire::take_write(const Record& record, const Operands& operands, Bytes pay
   if (withdrawn(record)) return Fault::none;
   place_bytes(to + body, last.data(), tail);
   return record.last ? owe({Kind::write, record.number, 0, 0, 0}) : Fault::none;
+}
+
+Fault Wire::take_write(const Record& record, const Operands& operands, Bytes payload) noexcept {
+  return noticed_ ? take_notice(record, operands, payload) : place_write(record, operands, payload);
+}
+
+Fault Wire::take_notice(const Record& record, const Operands& operands, Bytes payload) noexcept {
+  if (received_bytes_ != 0) return Fault::bad_sequence;
+  const bool unreceived = record.last && pair_.await_receive() == nullptr;
+  blocked_ = unreceived && !pair_.drops_unreceived();
+  if (blocked_) return Fault::none;
+  // No bytes need no key.
+  const Fault fault = payload.empty() && record.last ? owe({Kind::write, record.number, 0, 0, 0})
+                                                     : place_write(record, operands, payload);
+  if (fault != Fault::none || withdrawn(record)) return fault;
+  *noticed_ += record.length;
+  if (!record.last) return Fault::none;
+  const std::uint32_t length = *std::exchange(noticed_, {});
+  if (unreceived) {
+    pair_.drop(&rdma::Drops::no_receive);
+  } else {
+    pair_.marks().notice = true;
+    pair_.complete_receive(length);
+  }
+  return Fault::none;
 }
 
 Fault Wire::take_question(const Record& record, const Operands& operands) noexcept {

@@ -87,6 +87,7 @@ class Wire final : public soft::Wire {
   // initiator.cpp
   [[gnu::noinline]] bool transmit() noexcept;
   bool advance_request() noexcept;
+  [[gnu::noinline]] bool push_mark(const Work& work) noexcept;
   bool push_bytes(Work& work) noexcept;
   bool push_question(const Work& work) noexcept;
   void finish_request() noexcept;
@@ -116,6 +117,10 @@ class Wire final : public soft::Wire {
   Fault find_payload(const Cell& cell, const Record& record, const Operands& operands, Bytes& payload) noexcept;
   [[nodiscard]] bool withdrawn(const Record& record) const noexcept;
   Fault take_send(const Record& record, Bytes payload) noexcept;
+  [[gnu::noinline]] Fault miss_send(const Record& record) noexcept;
+  [[gnu::noinline]] void take_mark(const Record& record, const Operands& operands) noexcept;
+  Fault place_write(const Record& record, const Operands& operands, Bytes payload) noexcept;
+  [[gnu::noinline]] Fault take_notice(const Record& record, const Operands& operands, Bytes payload) noexcept;
   [[gnu::noinline]] Fault take_write(const Record& record, const Operands& operands, Bytes payload) noexcept;
   [[gnu::noinline]] Fault take_question(const Record& record, const Operands& operands) noexcept;
   Fault owe(const Answer& answer) noexcept;
@@ -147,7 +152,9 @@ class Wire final : public soft::Wire {
   std::uint32_t answered_bytes_ = 0;
 
   std::uint32_t received_bytes_ = 0;
-  bool received_from_arena_ = false;
+  bool send_wants_answer_ = false;
+  bool dropping_ = false;                 ///< The rest of a Send that found no receive.
+  std::optional<std::uint32_t> noticed_;  ///< The bytes so far of a Write with immediate data.
   RingQueue<Answer> answers_{max_reads_in_flight + 1};
 
   std::shared_ptr<Session> session_;
