@@ -86,11 +86,8 @@ class ProtectionDomain : public Object {
                                                   std::uint64_t address) = 0;
   virtual std::shared_ptr<Region> allocate(std::size_t size, Access access) = 0;
   virtual std::shared_ptr<Window> create_window() = 0;
-  virtual std::shared_ptr<AddressHandle> create_address_handle(const rdma::Endpoint& /*peer*/,
-                                                               const rdma::Path& /*path*/,
-                                                               const Tuning& /*tuning*/) {
-    not_supported();
-  }
+  virtual std::shared_ptr<AddressHandle> create_address_handle(const rdma::Endpoint& peer, const rdma::Path& path,
+                                                               const Tuning& tuning) = 0;
 
   std::shared_ptr<Device> device;
   Capabilities capabilities;
@@ -101,9 +98,7 @@ class Device : public Object {
  public:
   virtual std::shared_ptr<ProtectionDomain> create_protection_domain(GrantMethod grants) = 0;
   [[nodiscard]] virtual std::vector<rdma::PortAttributes> ports() const = 0;
-  virtual std::shared_ptr<Membership> join(const SocketAddress& /*group*/, const rdma::JoinOptions& /*options*/) {
-    not_supported();
-  }
+  virtual std::shared_ptr<Membership> join(const SocketAddress& group, const rdma::JoinOptions& options) = 0;
 
   rdma::DeviceAttributes attributes;
 };
@@ -148,7 +143,7 @@ class CompletionQueue : public Object {
  public:
   virtual std::size_t poll(std::span<rdma::Completion> completions) noexcept = 0;
   virtual void arm() noexcept = 0;
-  virtual void arm_solicited() noexcept { arm(); }
+  virtual void arm_solicited() noexcept = 0;
   virtual bool grow(std::uint32_t depth) noexcept = 0;
 
   Engine* engine = nullptr;
@@ -188,7 +183,7 @@ class QueuePair : public Protected {
   virtual void change_state(rdma::QueuePairState /*state*/, const rdma::MoveOptions& /*options*/) {
     not_supported();
   }
-  [[nodiscard]] virtual rdma::QueuePairStatus status() const { not_supported(); }
+  [[nodiscard]] virtual rdma::QueuePairStatus status() const = 0;
   virtual void take_link(const std::shared_ptr<Link>& /*link*/) { not_supported(); }
   /// Only for datagrams, and with a multicast GID. Detaching from a group that is not attached is
   /// `invalid_argument`.
@@ -225,10 +220,8 @@ class Engine : public Object {
                                                                    std::uint64_t tag) = 0;
   virtual std::shared_ptr<QueuePair> create_queue_pair(const QueuePairSetup& setup) = 0;
   virtual std::shared_ptr<SharedReceiveQueue> create_shared_receive_queue(
-      const std::shared_ptr<ProtectionDomain>& /*domain*/, std::uint64_t /*tag*/,
-      const rdma::SharedReceiveLimits& /*limits*/) {
-    not_supported();
-  }
+      const std::shared_ptr<ProtectionDomain>& domain, std::uint64_t tag,
+      const rdma::SharedReceiveLimits& limits) = 0;
   virtual std::shared_ptr<Link> resolve(Transport transport, const SocketAddress& peer, std::uint64_t tag,
                                         const rdma::RouteOptions& options) = 0;
   /// The IPv6 wildcard covers IPv4 too.

@@ -77,16 +77,16 @@ struct Completion {
   std::uint32_t length;  ///< The bytes that a receive took, or that a notice's Write placed.
   Errc status;
   Opcode opcode;
-  std::uint16_t native;          ///< The verbs status, or 0.
-  std::uint32_t queue_pair = 0;  ///< Its number.
-  std::uint32_t immediate = 0;
+  std::uint16_t native;      ///< The verbs status, or 0.
+  std::uint32_t queue_pair;  ///< Its number.
+  std::uint32_t immediate;
   /// This and the next four are for datagrams: see `Datagram`.
-  std::uint32_t sender_number = 0;
-  std::uint16_t sender_lid = 0;
-  std::uint8_t path_bits = 0;  ///< Which of this port's LIDs it was sent to.
-  std::uint8_t service_level : 4 = 0;
-  bool has_header : 1 = false;
-  bool has_immediate : 1 = false;
+  std::uint32_t sender_number;
+  std::uint16_t sender_lid;
+  std::uint8_t path_bits;  ///< Which of this port's LIDs it was sent to.
+  std::uint8_t service_level : 4;
+  bool has_header : 1;
+  bool has_immediate : 1;
 };
 
 /// Requests before `count` were posted. If `error` is set, it says why the one at `count` was not.
