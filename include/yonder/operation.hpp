@@ -34,7 +34,7 @@ class [[nodiscard]] Operation {
     return *this;
   }
   ~Operation() {
-    if (pending_ != nullptr) detail::release(pending_);
+    if (pending_ != nullptr) pending_->release(pending_);
   }
 
   /// Fails with `timed_out` if it has not ended this long after its start. If the device has it by then, the
@@ -99,7 +99,7 @@ class [[nodiscard]] Operation {
   class Awaiter {
    public:
     explicit Awaiter(Operation&& operation) noexcept : operation_(std::move(operation)) {}
-    bool await_ready() { return detail::start(operation_.live()); }
+    bool await_ready() { return operation_.live()->start(operation_.pending_); }
     void await_suspend(std::coroutine_handle<> waiter) noexcept {
       detail::resume_later(operation_.pending_, waiter);
     }

@@ -56,6 +56,17 @@ constexpr std::uint64_t big_endian(std::uint64_t value) noexcept {
   }
 }
 
+/// memcpy of at most 48 bytes, with no call.
+[[gnu::always_inline]] inline void copy_few_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+  if (size - 4 <= 12) [[likely]]
+    return copy_bytes(to, from, size);
+  if (size > 16) {
+    for (const std::size_t at : {std::size_t{0}, size / 2 - 8, size - 16}) std::memcpy(to + at, from + at, 16);
+  } else if (size > 0) {
+    for (const std::size_t at : {std::size_t{0}, size / 2, size - 1}) to[at] = from[at];
+  }
+}
+
 class Writer {
  public:
   explicit Writer(std::byte* start) noexcept : next_(start) {}

@@ -119,6 +119,7 @@ void ConnectionState::stop() noexcept {
   if (ended()) return;
   schedule_self();  // To see whether it has drained.
   context.expect_event();
+  inbox.doubt_drained();
   if (std::exchange(stopping_, true)) return;
   outbox.halt();
   inbox.halt();
@@ -186,6 +187,7 @@ void ConnectionState::end() noexcept {
   admission_.reset();
   outbox.fail_all(cause);
   notify_observers();
+  for (const rdma::Completion& completion : std::exchange(early_, {})) inbox.discard(completion);
   inbox.end(cause);
   while (!end_waiters_.empty()) wait_for_end(end_waiters_.front());
   if (tag_ == 0) return;
@@ -238,6 +240,7 @@ void ConnectionState::schedule_self() noexcept {
 
 void ConnectionState::run() noexcept {
   notify_observers();
+  if (stopping_ && !ended()) inbox.collect();
   if (stopping_) end_if_drained();
   call_back();
   release();

@@ -50,10 +50,10 @@ Connection ConnectionState::create(ContextState& context, const Settings& settin
 }
 
 /// Returns the private data to send.
-std::vector<std::byte> ConnectionState::open(rdma::Link& link, Bytes user_data_to_send) {
+std::vector<std::byte> ConnectionState::open(rdma::Link& link, Bytes user_data_to_send,
+                                             const SharedReceives::Wish& sharing) {
   const auto [window, size] = plan_receives(settings, transport);
   const rdma::DeviceLimits& limits = device.device.attributes().limits;
-  const std::uint32_t receives = managed() ? window + managed::spare_receives(window) : window;
   send_depth = std::max(settings.send_depth, 2U);  // A large message may take two requests.
   max_message_size = limits.request_size;
   std::vector<std::byte> data(user_data_to_send.begin(), user_data_to_send.end());
@@ -69,17 +69,21 @@ std::vector<std::byte> ConnectionState::open(rdma::Link& link, Bytes user_data_t
                .encode();
   }
   // Memory first: while the link is whole, a failure can still be explained to the peer.
-  inbox.open(window, size);
+  const std::uint32_t receives = inbox.open(window, size, sharing);
+  SharedReceives* shared = inbox.shared();
   early_.reserve(receives);
   Transfer::make_spares(*this);
-  queue_ = &context.dispatcher().reserve(device, send_depth + receives);
-  reserved_ = send_depth + receives;
+  const std::uint32_t entries = send_depth + (shared == nullptr ? receives : 0);
+  queue_ = &context.dispatcher().reserve(device, entries);
+  reserved_ = entries;
   pair_ = std::make_unique<rdma::QueuePair>(
-      device.protection, std::move(link), queue_->completions, queue_->completions, tag_,
+      device.protection, std::move(link), queue_->completions,
+      shared == nullptr ? queue_->completions : shared->completions(), tag_,
       rdma::QueueLimits{send_depth, receives, std::min(settings.list_length, limits.list_length), 1,
-                        Chain::inline_room});
+                        Chain::inline_room},
+      shared == nullptr ? nullptr : &shared->queue());
   outbox.open(window);
-  inbox.post_all();
+  inbox.begin_receiving();
   context.expect_event();
   return data;
 }
@@ -104,13 +108,14 @@ Connection ConnectionState::accept(ContextState& context, RequestState& request,
     state.admission_ = std::move(request.admission);
     state.private_data = std::move(request.private_data);
     state.reason = fmt::format("the peer chose {}", to_string(state.transport));
-    const std::vector<std::byte> data = state.open(request.link, private_data);
+    const std::vector<std::byte> data =
+        state.open(request.link, private_data, {request.settings, request.shared_receives});
     if (request.greeting) state.meet(*request.greeting);
     state.pair().accept({.private_data = data, .timeout = request.timeout});
     return handle;
   } catch (...) {
     const Error error = current_error();
-    request.link.reject(as_bytes(std::string_view(error.what()).substr(0, managed::longest_reason)));
+    request.link.reject(managed::encode_reason(error.what()));
     throw;
   }
 }
@@ -151,6 +156,8 @@ void ConnectionState::on_established(rdma::Event& event) noexcept {
   }
   local_address = pair().local_address();
   move_to(State::connected);
+  outbox.use(rdma::shortcut_of(pair()));
+  inbox.use(rdma::shortcut_of(pair()));
   if (managed()) {
     if (peer_device == 0) pair().allow_large_frames();
     keepalive_ = Keepalive(settings.keepalive, Clock::now());
@@ -187,7 +194,7 @@ void ConnectionState::probe() noexcept {
     auto operation = Internals::operation<void>(&read);
     read.add_internal_read(nullptr, nullptr, 8, peer_pulse_.address(), peer_pulse_.key());
     keepalive_.on_probe();
-    if (read.start()) return on_pulse(read, after_end);
+    if (read.launch()) return on_pulse(read, after_end);
     const auto observer = [](Transfer& ended, std::uint64_t final) noexcept {
       ended.connection().on_pulse(ended, final != 0);
     };

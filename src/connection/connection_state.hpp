@@ -27,6 +27,7 @@ struct RequestState {
   std::shared_ptr<DomainState> domain;
   std::shared_ptr<void> admission;
   std::chrono::milliseconds timeout;
+  std::uint32_t shared_receives;
 };
 
 /// One connection, from its handshake to its end. Its handle, its operations and, until it ends, its context count
@@ -35,6 +36,10 @@ class ConnectionState final : public Recipient, private Runnable {
  public:
   /// In a work request's id, below the tag.
   static constexpr std::uint64_t receive_flag = std::uint64_t{1} << (Dispatcher::own_bits - 1);
+
+  static std::uint32_t slot_of(const rdma::Completion& receive) noexcept {
+    return static_cast<std::uint32_t>(receive.id % receive_flag);
+  }
 
   /// Both start the handshake. If they throw, a request is rejected with the reason.
   static Connection connect(ContextState& context, const Settings& settings, rdma::Link link,
@@ -116,7 +121,7 @@ class ConnectionState final : public Recipient, private Runnable {
 
   // connection_open.cpp
   static Connection create(ContextState& context, const Settings& settings, const rdma::Link& link, Opener& opener);
-  std::vector<std::byte> open(rdma::Link& link, Bytes user_data_to_send);
+  std::vector<std::byte> open(rdma::Link& link, Bytes user_data_to_send, const SharedReceives::Wish& sharing = {});
   void meet(const managed::Greeting& peer);
   void on_established(rdma::Event& event) noexcept;
   void on_connect_failed(const rdma::Event& event) noexcept;
@@ -179,4 +184,39 @@ class ConnectionState final : public Recipient, private Runnable {
   std::uint8_t changes_told_ = 0;
 };
 
+[[noreturn, gnu::cold]] void refuse_empty_connection();
+
+[[gnu::always_inline]] inline Transfer& Transfer::reuse(ConnectionState& connection) noexcept {
+  auto& transfer = connection.context.transfers.take<Transfer>();
+  connection.retain();
+  transfer.connection_ = &connection;
+  return transfer;
+}
+
+[[gnu::always_inline]] inline void Outbox::count(const Transfer& transfer, rdma::Opcode opcode,
+                                                 std::uint64_t size) noexcept {
+  using rdma::Opcode;
+  Statistics& statistics = connection_.statistics;
+  if (opcode == Opcode::send || opcode == Opcode::write) {
+    ++(opcode == Opcode::send ? statistics.sends : statistics.writes);
+    statistics.bytes_out += size;
+  } else if (opcode == Opcode::read && !transfer.internal) {
+    ++statistics.reads;
+    statistics.bytes_in += size;
+  } else if (opcode == Opcode::fetch_add || opcode == Opcode::compare_swap) {
+    ++statistics.atomics;
+  }
+}
+
+[[gnu::always_inline]] inline void Inbox::count(std::size_t size) noexcept {
+  ++connection_.statistics.receives;
+  connection_.statistics.bytes_in += size;
+  if (--until_repost_ == 0) give_credit();
+}
+
 }  // namespace yonder::detail
+
+inline yonder::detail::ConnectionState& yonder::Connection::live() const {
+  if (state_ == nullptr) detail::refuse_empty_connection();
+  return *state_;
+}

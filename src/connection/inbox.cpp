@@ -11,76 +11,78 @@ constexpr std::uint32_t most_copied_out = 16 << 10;
 
 }  // namespace
 
-void Inbox::open(std::uint32_t window, std::uint32_t size) {
+std::uint32_t Inbox::open(std::uint32_t window, std::uint32_t size, const SharedReceives::Wish& sharing) {
   managed_ = connection_.managed();
   // On shm a fetch is a copy by this thread, so doing it early only pushes it out of the cache.
   eager_ = connection_.transport != Transport::shm;
-  takes_directly_ = managed_ && connection_.transport == Transport::shm;
-  const std::uint32_t count = managed_ ? window + managed::spare_receives(window) : window;
-  slot_size_ = managed_ ? size + managed::Header::size : size;
-  repost_threshold_ = managed_ ? std::max(window / 4, 1U) : 1;
-  arrivals_ = RingQueue<Arrival>(window);
-
-  const bool shared = managed_ || size <= most_copied_out;
-  const std::size_t stride = round_up(slot_size_, 64);
-  memory_.resize(shared ? 1 : count);
-  for (Buffer& buffer : memory_) buffer = connection_.allocate(shared ? stride * count : slot_size_);
-  slots_.resize(count);
-  for (std::size_t i = 0; i < count; ++i) {
-    const Buffer& buffer = memory_[shared ? 0 : i];
-    slots_[i] = {buffer.data() + (shared ? i * stride : 0), Internals::block(buffer)->key(connection_.device)};
+  until_repost_ = repost_threshold_ = managed_ ? std::max(window / 4, 1U) : 1;
+  const std::uint32_t slot_size = managed_ ? size + managed::Header::size : size;
+  const bool separate = !managed_ && size > most_copied_out;
+  if (sharing.count > 0) {
+    shared_ = SharedReceives::of(connection_, sharing, slot_size, separate);
+    slots_ = &shared_->slots;
+  } else {
+    own_slots_ = std::make_unique<ReceiveSlots>(connection_.domain, connection_.device,
+                                                managed_ ? window + managed::spare_receives(window) : window,
+                                                slot_size, separate);
+    slots_ = own_slots_.get();
   }
-  spent_.resize(count);
-  std::iota(spent_.begin(), spent_.end(), 0);
+  arrivals_ = RingQueue<Arrival>(managed_ ? window : slots_->count());
+  return slots_->count();
 }
 
-void Inbox::post_all() {
+void Inbox::begin_receiving() {
+  if (shared_) return shared_->join(joined_as_.emplace(connection_.pair().number()), connection_);
+  spent_.resize(slots_->count());
+  std::iota(spent_.begin(), spent_.end(), 0);
   if (const Errc error = try_post(spent_); error != Errc::ok) throw Error(error, "the device refused a receive");
   spent_.clear();
 }
 
 Errc Inbox::try_post(std::span<const std::uint32_t> slots) noexcept {
-  constexpr std::size_t batch = 16;
-  std::array<rdma::Piece, batch> pieces;
-  std::array<rdma::ReceiveRequest, batch> requests;
-  while (!slots.empty()) {
-    const std::size_t count = std::min(slots.size(), batch);
-    for (std::size_t i = 0; i < count; ++i) {
-      pieces[i] = {address_of(slots_[slots[i]].data), slot_size_, slots_[slots[i]].key};
-      requests[i] = {connection_.tag() | ConnectionState::receive_flag | slots[i], {&pieces[i], 1}};
-    }
-    const rdma::Posted posted = connection_.pair().post_receive(std::span(requests).first(count));
-    posted_ += static_cast<std::uint32_t>(posted.count);
-    if (posted.error != Errc::ok) return posted.error;
-    slots = slots.subspan(count);
-  }
-  return Errc::ok;
+  if (shared_) return shared_->post(slots);
+  if (halted_) return Errc::ok;
+  const rdma::Posted posted =
+      slots_->post(connection_.pair(), connection_.tag() | ConnectionState::receive_flag, slots);
+  posted_ += static_cast<std::uint32_t>(posted.count);
+  return posted.error;
 }
 
 void Inbox::post(std::span<const std::uint32_t> slots) noexcept {
-  if (halted_) return;
   if (const Errc error = try_post(slots); error != Errc::ok)
     connection_.fail({error, "the device refused a receive"});
 }
 
+void Inbox::discard(const rdma::Completion& completion) noexcept {
+  const std::uint32_t slot = ConnectionState::slot_of(completion);
+  if (shared_) shared_->post({&slot, 1});
+}
+
+void Inbox::collect() noexcept {
+  if (!shared_) return;
+  shared_->collect();
+  collected_ = true;
+}
+
 void Inbox::on_completion(const rdma::Completion& completion) noexcept {
   --posted_;
-  if (completion.status != Errc::ok) [[unlikely]]
-    return connection_.on_failed_request(completion);
-  if (broken_) [[unlikely]]
-    return;
-  if (!take_send(static_cast<std::uint32_t>(completion.id % ConnectionState::receive_flag), completion.length))
-      [[unlikely]] {
+  if (completion.status != Errc::ok || broken_) [[unlikely]] {
+    discard(completion);
+    if (completion.status != Errc::ok) connection_.on_failed_request(completion);
+  } else if (!take_send(completion)) [[unlikely]] {
     on_violation();
   }
 }
 
-inline bool Inbox::take_send(std::uint32_t slot, std::uint32_t length) noexcept {
+inline bool Inbox::take_send(const rdma::Completion& completion) noexcept {
+  const std::uint32_t slot = ConnectionState::slot_of(completion);
+  const std::uint32_t length = completion.opcode == rdma::Opcode::notice ? 0 : completion.length;
+  const auto refuse = [&] { return discard(completion), false; };
   managed::Header header;
   managed::Offer message{.size = length};
   if (managed_) {
-    const auto decoded = managed::Header::decode({slots_[slot].data, length});
-    if (!decoded) return false;
+    const auto decoded = managed::Header::decode({slots_->data(slot), length});
+    if (!decoded) return refuse();
     header = *decoded;
     message.size -= managed::Header::size;
   }
@@ -89,6 +91,7 @@ inline bool Inbox::take_send(std::uint32_t slot, std::uint32_t length) noexcept 
     post({&slot, 1});
     if (!connection_.outbox.take_returns(header)) return false;
     if (header.type == managed::Type::end && !std::exchange(peer_ended_, true)) {
+      shortcut_ = nullptr;
       connection_.on_peer_end();
       deliver();
     }
@@ -96,10 +99,10 @@ inline bool Inbox::take_send(std::uint32_t slot, std::uint32_t length) noexcept 
   }
 
   const bool offered = header.type == managed::Type::offer;
-  if (offered) message = managed::Offer::decode(slots_[slot].data + managed::Header::size);
+  if (offered) message = managed::Offer::decode(slots_->data(slot) + managed::Header::size);
   if (arrivals_.full() || peer_ended_ || (managed_ && message.size > connection_.settings.max_message_size) ||
       (offered && (message.size == 0 || ++unacknowledged_ > managed::most_offers(~0U)))) [[unlikely]] {
-    return false;
+    return refuse();
   }
   Arrival& arrival = arrivals_.push();
   arrival.stage = offered ? Stage::offered : Stage::in_slot;
@@ -108,44 +111,25 @@ inline bool Inbox::take_send(std::uint32_t slot, std::uint32_t length) noexcept 
   arrival.message = message;
   if (header.returns_any() && !connection_.outbox.take_returns(header)) return false;
   deliver();
+  if (shared_ && managed_ && !arrivals_.empty()) [[unlikely]]
+    vacate_last_slot();
   return true;
 }
 
-/// A receive that follows a send probably waits for its answer, which on shm comes sooner than a turn of the loop
-/// would show it. So it looks for a few microseconds, if nothing else wants to run and that has paid lately.
-inline unsigned Inbox::tries_for_answer() noexcept {
-  const std::uint64_t sends = connection_.statistics.sends;
-  if (std::exchange(sends_at_last_receive_, sends) == sends || connection_.context.has_ready_work()) return 1;
-  return missed_answers_ < 4 || ++missed_answers_ % 32 == 0 ? 128 : 1;
-}
-
-inline bool Inbox::take_directly(Receive& receive) noexcept {
-  using Found = rdma::Taken::Found;
-  if (receive.block != nullptr && receive.block->adopted()) return false;
-  std::array<std::byte, 64> send;
-  const std::uint64_t most = std::min<std::uint64_t>(receive.in_place ? receive.room.size() : send.size(),
-                                                     connection_.settings.max_message_size);
-  const auto room = std::span(send).first(std::min<std::size_t>(send.size(), managed::Header::size + most));
-  const unsigned tries = tries_for_answer();
-  rdma::Taken taken{Found::nothing_yet};
-  for (unsigned i = 0; i < tries && taken.found == Found::nothing_yet; ++i) {
-    taken = connection_.pair().take_now(static_cast<std::byte>(managed::Type::message), room);
+/// Credits bound what a managed peer can make us hold, so its unread messages need not take shared receives from
+/// the others.
+void Inbox::vacate_last_slot() noexcept {
+  Arrival& arrival = arrivals_[arrivals_.tail() - 1];
+  if (arrival.stage == Stage::in_slot && arrival.message.size > 0) {
+    try {
+      arrival.fetched = connection_.allocate(arrival.message.size);
+    } catch (const std::exception&) {
+      return;  // It keeps the slot.
+    }
+    std::memcpy(arrival.fetched.data(), slots_->data(arrival.slot) + managed::Header::size, arrival.message.size);
   }
-  if (tries > 1) missed_answers_ = taken.found == Found::nothing_yet ? missed_answers_ + 1 : 0;
-  if (taken.found != Found::send) return false;
-
-  const auto header = managed::Header::decode(room.first(taken.length));
-  if (!header || (header->returns_any() && !connection_.outbox.take_returns(*header))) [[unlikely]] {
-    on_violation();
-    return false;
-  }
-  receive.size = taken.length - managed::Header::size;
-  copy_bytes(receive.in_place ? receive.room.data() : Internals::fill(receive.message, receive.size, false),
-             &send[managed::Header::size], receive.size);
-  ++taken_directly_;
-  ++all_taken_directly_;
-  finish(receive);
-  return true;
+  const std::uint32_t slot = std::exchange(arrival.slot, no_slot);
+  post({&slot, 1});
 }
 
 void Inbox::on_violation() noexcept {
@@ -156,9 +140,9 @@ void Inbox::on_violation() noexcept {
 
 void Inbox::start(Receive& receive) noexcept {
   in_place_lately_ = receive.in_place;
-  if (takes_directly_ && arrivals_.empty() && waiting_.empty() && !halted_ && !peer_ended_ &&
-      take_directly(receive))
-    return;
+  // Any other start has tried that already.
+  if (receive.start == OperationState::start_in_full && can_take_shortcut() && take_directly(receive))
+    return receive.finish();
   waiting_.push_back(receive);
   if (!arrivals_.empty() || peer_ended_ || halted_) deliver();
 }
@@ -201,9 +185,9 @@ inline bool Inbox::hand_over(Receive& receive, Arrival& arrival) {
 
 inline void Inbox::copy_out(Receive& receive, Arrival& arrival) {
   const std::size_t size = arrival.message.size;
-  const bool fetched = arrival.stage == Stage::fetched;
+  const bool fetched = arrival.stage == Stage::fetched || arrival.slot == no_slot;
   const std::byte* from =
-      fetched ? arrival.fetched.data() : slots_[arrival.slot].data + (managed_ ? managed::Header::size : 0);
+      fetched ? arrival.fetched.data() : slots_->data(arrival.slot) + (managed_ ? managed::Header::size : 0);
   if (receive.in_place) {
     if (size == 0) return;
     const auto pinned = receive.block->pin();
@@ -212,10 +196,8 @@ inline void Inbox::copy_out(Receive& receive, Arrival& arrival) {
     Internals::fill(receive.message, std::move(arrival.fetched), arrival.notice);
   } else if (size <= Internals::message_room) {
     copy_bytes(Internals::fill(receive.message, size, arrival.notice), from, size);
-  } else if (!managed_ && size > most_copied_out) {
-    Buffer fresh = halted_ ? Buffer() : connection_.allocate(slot_size_);
-    slots_[arrival.slot] = {fresh.data(), halted_ ? 0 : Internals::block(fresh)->key(connection_.device)};
-    Internals::fill(receive.message, std::exchange(memory_[arrival.slot], std::move(fresh)).slice(0, size), false);
+  } else if (size > most_copied_out && slots_->separate()) {
+    Internals::fill(receive.message, slots_->take_out(arrival.slot, shared_ || !halted_).slice(0, size), false);
   } else {
     Buffer copy = connection_.allocate(size);
     std::memcpy(copy.data(), from, size);
@@ -226,32 +208,30 @@ inline void Inbox::copy_out(Receive& receive, Arrival& arrival) {
 void Inbox::pop(Receive& receive) noexcept {
   Arrival& arrival = arrivals_.front();
   receive.size = arrival.message.size;
-  if (arrival.stage != Stage::in_slot) [[unlikely]] {
-    held_bytes_ -= receive.size;
+  if (arrival.stage != Stage::in_slot) held_bytes_ -= receive.size;
+  if (!arrival.fetched.empty()) [[unlikely]]
     arrival.fetched = {};
+  if (!shared_) [[likely]] {
+    spent_.push_back(arrival.slot);
+  } else if (arrival.slot != no_slot) {
+    post({&arrival.slot, 1});
   }
-  spent_.push_back(arrival.slot);
   arrivals_.pop();
-  finish(receive);
-}
-
-[[gnu::always_inline]] inline void Inbox::finish(Receive& receive) noexcept {
-  ++connection_.statistics.receives;
-  connection_.statistics.bytes_in += receive.size;
-  connection_.context.spend_on_copy(receive.size);
   receive.finish();
-  if (spent_.size() + taken_directly_ >= repost_threshold_) give_credit();
+  connection_.context.spend_on_copy(receive.size);
+  count(receive.size);
 }
 
 void Inbox::give_credit() noexcept {
-  const auto credits = static_cast<std::uint32_t>(spent_.size()) + std::exchange(taken_directly_, 0);
+  until_repost_ = repost_threshold_;
   post(spent_);
   spent_.clear();
-  if (managed_) connection_.outbox.owe(credits, 0);
+  if (managed_) connection_.outbox.owe(repost_threshold_, 0);
 }
 
 void Inbox::end(const Error& cause) noexcept {
   ended_ = cause;
+  if (joined_as_) shared_->leave(*std::exchange(joined_as_, {}));
   idle_timer_.cancel();
   overdue_timer_.cancel();
   unacknowledged_ = 0;
@@ -261,7 +241,7 @@ void Inbox::end(const Error& cause) noexcept {
   // Nothing may be received after a gap.
   for (std::uint64_t i = arrivals_.head(); i != arrivals_.tail(); ++i) {
     if (arrivals_[i].stage != Stage::offered && arrivals_[i].stage != Stage::fetching) continue;
-    while (arrivals_.tail() != i) arrivals_.pop_back().fetched = {};
+    while (arrivals_.tail() != i) drop_last();
     break;
   }
   deliver();
@@ -273,9 +253,18 @@ bool Inbox::cancel_waiting(const Error& why) noexcept {
   return true;
 }
 
+void Inbox::drop_last() noexcept {
+  Arrival& arrival = arrivals_.pop_back();
+  arrival.fetched = {};
+  if (shared_ && arrival.slot != no_slot) shared_->post({&arrival.slot, 1});
+}
+
 void Inbox::release_memory() noexcept {
+  while (!arrivals_.empty()) drop_last();
   arrivals_ = {};
-  memory_.clear();
+  slots_ = nullptr;
+  own_slots_.reset();
+  shared_.reset();
 }
 
 }  // namespace yonder::detail

@@ -3,38 +3,58 @@
 #include "base/ring_queue.hpp"
 #include "connection/managed.hpp"
 #include "connection/receive.hpp"
+#include "connection/shared_receives.hpp"
+#include "rdma/shortcut.hpp"
 
 namespace yonder::detail {
 
 /// A connection's receive queue: it keeps receives posted, holds what arrives until the application takes it, and
-/// fetches large messages. The fetching is in inbox_fetches.cpp.
+/// fetches large messages. The other parts are in inbox_shortcuts.cpp and inbox_fetches.cpp.
 class Inbox {
  public:
   explicit Inbox(ConnectionState& connection) noexcept : connection_(connection) {}
 
-  /// Sets up `window` receives of `size` bytes, and in managed mode the spare ones.
-  void open(std::uint32_t window, std::uint32_t size);
-  void post_all();
+  Inbox(const Inbox&) = delete;
+  Inbox& operator=(const Inbox&) = delete;
+  ~Inbox() { release_memory(); }
 
+  /// Sets up `window` receives of `size` bytes, and in managed mode the spare ones; or finds the shared ones.
+  /// Returns how many that is.
+  std::uint32_t open(std::uint32_t window, std::uint32_t size, const SharedReceives::Wish& sharing);
+  [[nodiscard]] SharedReceives* shared() const noexcept { return shared_.get(); }
+  /// Once the queue pair exists.
+  void begin_receiving();
+
+  void use(rdma::Shortcut* shortcut) noexcept;
+
+  /// The starts of `receive` and `receive_into`, with no bounds and no adopted memory.
+  static bool start_owned(Pending* pending) noexcept;
+  static bool start_in_place(Pending* pending) noexcept;
   void start(Receive& receive) noexcept;
   void interrupt(Receive& receive, Interruption why) noexcept;
   void on_completion(const rdma::Completion& completion) noexcept;
 
-  [[nodiscard]] bool drained() const noexcept { return posted_ == 0; }
-  /// Grows with each message that arrives.
-  [[nodiscard]] std::uint64_t progress() const noexcept { return arrivals_.tail() + all_taken_directly_; }
+  /// Of a connection that never opened.
+  void discard(const rdma::Completion& completion) noexcept;
 
-  void halt() noexcept { halted_ = true; }
+  /// Shared receives are not flushed, so only a `collect` after the latest news of the end shows that none is left.
+  [[nodiscard]] bool drained() const noexcept { return shared_ ? collected_ : posted_ == 0; }
+  void doubt_drained() noexcept { collected_ = false; }
+  void collect() noexcept;
+  /// Grows with each message that arrives.
+  [[nodiscard]] std::uint64_t progress() const noexcept { return arrivals_.tail() + taken_directly_; }
+
+  void halt() noexcept {
+    halted_ = true;
+    shortcut_ = nullptr;
+  }
   /// The queue pair is gone. What has arrived whole can still be received, and `cause` follows it.
   void end(const Error& cause) noexcept;
   /// Fails waiting receives, unless a device has the buffer of one; then it returns false.
   bool cancel_waiting(const Error& why) noexcept;
 
  private:
-  struct Slot {
-    std::byte* data = nullptr;
-    std::uint32_t key = 0;
-  };
+  static constexpr std::uint32_t no_slot = ~0U;
 
   enum class Stage : std::uint8_t { in_slot, offered, fetching, fetched };
 
@@ -42,16 +62,14 @@ class Inbox {
     Stage stage = Stage::in_slot;
     bool notice = false;
     std::uint32_t slot = 0;
-    managed::Offer message;  ///< Only the size, unless it was offered.
-    Buffer fetched;
+    managed::Offer message;         ///< Only the size, unless it was offered.
+    Buffer fetched;                 ///< Also the bytes of a small message that has given up its slot.
     Receive* landing_in = nullptr;  ///< Whose buffer it is being fetched into, if not into `fetched`.
   };
 
   // inbox.cpp
-  bool take_send(std::uint32_t slot, std::uint32_t length) noexcept;
-  bool take_directly(Receive& receive) noexcept;
-  unsigned tries_for_answer() noexcept;
-  void finish(Receive& receive) noexcept;
+  bool take_send(const rdma::Completion& completion) noexcept;
+  void count(std::size_t size) noexcept;
   [[gnu::noinline]] void give_credit() noexcept;
   [[gnu::cold]] void on_violation() noexcept;
   [[gnu::noinline]] void deliver() noexcept;
@@ -59,8 +77,23 @@ class Inbox {
   void copy_out(Receive& receive, Arrival& arrival);
   void pop(Receive& receive) noexcept;
   Errc try_post(std::span<const std::uint32_t> slots) noexcept;
+  [[gnu::noinline]] void vacate_last_slot() noexcept;
+  void drop_last() noexcept;
   void post(std::span<const std::uint32_t> slots) noexcept;
   void release_memory() noexcept;
+
+  // inbox_shortcuts.cpp
+  [[nodiscard]] bool can_take_shortcut() const noexcept {
+    return shortcut_ != nullptr && arrivals_.empty() && waiting_.empty();
+  }
+  rdma::Shortcut::Taken take(std::span<std::byte> room) noexcept;
+  bool accept(const rdma::Shortcut::Taken& taken) noexcept;
+  [[gnu::noinline]] bool take_returns(rdma::Shortcut::Head head) noexcept;
+  [[gnu::noinline]] bool take_into_pool(Receive& receive, std::size_t size) noexcept;
+  bool take_owned(Receive& receive) noexcept;
+  bool take_in_place(Receive& receive) noexcept;
+  [[gnu::noinline]] bool take_directly(Receive& receive) noexcept;
+  static bool end_start(Receive& receive, bool taken) noexcept;
 
   // inbox_fetches.cpp
   [[gnu::noinline]] void fetch(std::uint64_t number, Receive* straight_to);
@@ -82,19 +115,19 @@ class Inbox {
   List<Receive, Queued> waiting_;
   RingQueue<Arrival> arrivals_;
 
-  std::uint32_t slot_size_ = 0;
   std::uint32_t posted_ = 0;
-  std::vector<Slot> slots_;
-  /// One buffer for all slots; or, for large plain messages, one each, which the application is then given.
-  std::vector<Buffer> memory_;
+  ReceiveSlots* slots_ = nullptr;  ///< In one of the next two.
+  std::unique_ptr<ReceiveSlots> own_slots_;
+  std::shared_ptr<SharedReceives> shared_;
+  std::optional<std::uint32_t> joined_as_;
+  bool collected_ = false;
   std::vector<std::uint32_t> spent_;  ///< Slots that are posted again together.
-  std::size_t repost_threshold_ = 1;
+  std::uint32_t repost_threshold_ = 1;
+  std::uint32_t until_repost_ = 1;
 
-  bool takes_directly_ = false;
-  std::uint32_t taken_directly_ = 0;  ///< Messages that used no slot, and whose credit is not yet given back.
-  std::uint64_t all_taken_directly_ = 0;
-  std::uint64_t sends_at_last_receive_ = 0;
-  std::uint32_t missed_answers_ = 0;
+  rdma::Shortcut* shortcut_ = nullptr;  ///< Only while more messages may come that way.
+  std::uint64_t taken_directly_ = 0;
+  std::uint32_t misses_ = 0;  ///< Receives in a row that have looked for their message in vain.
 
   std::uint32_t unacknowledged_ = 0;  ///< Offers that have come and are not yet reported as read.
   std::uint64_t next_acknowledgement_ = 0;

@@ -33,7 +33,7 @@ void Inbox::fetch(std::uint64_t number, Receive* straight_to) {
     straight_to->landing = true;
     ++landing_;
   }
-  if (read.start()) return on_fetched(number, read.error);
+  if (read.launch()) return on_fetched(number, read.error);
   read.observe(
       std::move(operation),
       [](Transfer& ended, std::uint64_t fetched) noexcept {

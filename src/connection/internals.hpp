@@ -43,8 +43,9 @@ struct Internals {
     fill(message, 0, notice);
     message.large_ = std::move(bytes);
   }
+  static bool holds_buffer(const Message& message) noexcept { return message.large_.block_ != nullptr; }
   static void clear(Message& message) noexcept {
-    if (message.large_.block_ == nullptr) return;
+    if (!holds_buffer(message)) return;
     message.large_.release();
     message.large_.block_ = nullptr;
     message.large_.size_ = 0;

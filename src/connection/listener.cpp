@@ -17,7 +17,7 @@ Transport ConnectRequest::transport() const { return live().link.transport(); }
 std::span<const std::byte> ConnectRequest::private_data() const { return live().private_data; }
 
 void ConnectRequest::reject(std::string_view reason) {
-  live().link.reject(as_bytes(reason.substr(0, detail::managed::longest_reason)));
+  live().link.reject(detail::managed::encode_reason(reason));
   state_.reset();
 }
 

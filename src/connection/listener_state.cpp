@@ -6,6 +6,8 @@
 namespace yonder::detail {
 namespace {
 
+constexpr std::uint32_t most_shared_receives = 16384;
+
 Error closed_error() noexcept { return {Errc::cancelled, "the listener was destroyed"}; }
 
 class Accept final : public ValuedOperation<Connection>, private Opener {
@@ -89,6 +91,10 @@ ListenerState::ListenerState(ContextState& context, const ListenOptions& options
     throw Error(Errc::invalid_argument,
                 "the options backlog, max_connections, max_handshakes and handshake_timeout must be positive");
   }
+  if (options.shared_receives > most_shared_receives) {
+    throw make_error(Errc::invalid_argument, "the option shared_receives is at most {}, not {}",
+                     most_shared_receives, options.shared_receives);
+  }
   tag_ = context.dispatcher().add(*this);
   context.retain();
 }
@@ -167,7 +173,7 @@ void ListenerState::on_event(rdma::Event& event) noexcept {
   } catch (...) {
     const Error error = current_error();
     log::write(log::Area::connection, log::Level::warn, "rejected a request: {}", error.what());
-    event.request->reject(as_bytes(std::string_view(error.what()).substr(0, managed::longest_reason)));
+    event.request->reject(managed::encode_reason(error.what()));
   }
 }
 
@@ -189,7 +195,8 @@ void ListenerState::admit(rdma::Link& link, std::vector<std::byte> private_data)
                        settings_,
                        Internals::state(context_.domain()),
                        admission_,
-                       options_.handshake_timeout};
+                       options_.handshake_timeout,
+                       options_.shared_receives};
   if (!options_.manual_accept) {
     std::list<Connection> place(1);
     place.front() = ConnectionState::accept(context_, request, settings_->private_data, *this);

@@ -33,6 +33,7 @@ struct Greeting {
 
 /// A reject's private data is a reason as text, in both modes, so that any RDMA program can show it.
 inline constexpr std::size_t longest_reason = 128;
+inline Bytes encode_reason(std::string_view text) noexcept { return as_bytes(text.substr(0, longest_reason)); }
 std::string decode_reason(Bytes bytes);
 
 /// Large messages that a side with this window may have announced and not yet had fetched.
@@ -56,9 +57,15 @@ struct Header {
   std::uint8_t fetched = 0;  ///< Further offers that the sender has finished reading.
   std::uint16_t credits = 0;
 
+  /// The encoding, as it lies in memory.
+  [[nodiscard, gnu::always_inline]] std::uint32_t as_word() const noexcept {
+    const std::uint32_t word =
+        (static_cast<unsigned>(type) | (notice ? notice_flag : 0)) << 24 | unsigned{fetched} << 16 | credits;
+    return std::endian::native == std::endian::big ? word : __builtin_bswap32(word);
+  }
   void encode(std::byte* to) const noexcept {
-    Writer(to).put<4>((static_cast<unsigned>(type) | (notice ? notice_flag : 0)) << 24 | unsigned{fetched} << 16 |
-                      credits);
+    const std::uint32_t word = as_word();
+    std::memcpy(to, &word, size);
   }
 
   [[nodiscard]] bool returns_any() const noexcept { return credits != 0 || fetched != 0; }

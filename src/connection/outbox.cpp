@@ -17,8 +17,6 @@ constexpr std::uint64_t number_mask = ConnectionState::receive_flag - 1;
 void Outbox::open(std::uint32_t own_window) {
   pair_ = &connection_.pair();
   managed_ = connection_.managed();
-  copies_at_once_ = pair_->transport() == Transport::shm;
-  sends_at_once_ = pair_->transport() != Transport::verbs;
   inline_size_ = std::min<std::uint32_t>(pair_->limits().inline_size, Chain::inline_room);
   slots_ = RingQueue<Slot>(connection_.send_depth);
   words_ = connection_.allocate(slots_.places() * 8);
@@ -36,13 +34,9 @@ void Outbox::meet(const managed::Greeting& peer) noexcept {
 }
 
 void Outbox::start(Transfer& transfer) noexcept {
-  if (any_parked()) [[unlikely]] {
+  if (parked_ > 0) [[unlikely]] {
     park(transfer);
     return pump();
-  }
-  if (sends_at_once_ && slots_.empty() &&
-      (transfer.sends ? send_all_now(transfer) : copies_at_once_ && copy_all_now(transfer))) {
-    return transfer.finish();
   }
   if (advance(transfer) != Progress::done) park(transfer);
   if (connection_.context.chain.count > 0) ring_doorbell();
@@ -53,6 +47,10 @@ Outbox::Progress Outbox::advance(Transfer& transfer) noexcept {
     while (!transfer.all_posted()) {
       if (halted_) [[unlikely]]
         return Progress::needs_slot;
+      if (can_take_shortcut() && transfer.posted_bytes == 0) {
+        take_shortcuts(transfer);
+        if (transfer.all_posted()) break;
+      }
       const Step& step = transfer.steps[transfer.next];
       const Progress progress = step.opcode == Opcode::send   ? post_message(transfer, step)
                                 : step.opcode == Opcode::bind ? post_grant(transfer, step)
@@ -60,13 +58,13 @@ Outbox::Progress Outbox::advance(Transfer& transfer) noexcept {
       if (progress != Progress::done) return progress;
       transfer.started = true;
       transfer.next += 1 + step.pieces;
-      count(transfer, step);
+      count(transfer, step.opcode, step.size);
     }
   } catch (...) {
     transfer.set_error(current_error().prefixed(connection_.name));
     transfer.next = transfer.steps.size();
   }
-  if (transfer.Hook<Queued>::linked()) unpark(transfer);
+  unpark(transfer);
   Chain& chain = connection_.context.chain;
   if (transfer.outstanding == 0) {
     transfer.conclude();
@@ -76,27 +74,17 @@ Outbox::Progress Outbox::advance(Transfer& transfer) noexcept {
   return Progress::done;
 }
 
-void Outbox::count(const Transfer& transfer, const Step& step) noexcept {
-  Statistics& statistics = connection_.statistics;
-  if (step.opcode == Opcode::send || step.opcode == Opcode::write) {
-    ++(step.opcode == Opcode::send ? statistics.sends : statistics.writes);
-    statistics.bytes_out += step.size;
-  } else if (step.opcode == Opcode::read && !transfer.internal) {
-    ++statistics.reads;
-    statistics.bytes_in += step.size;
-  } else if (step.opcode == Opcode::fetch_add || step.opcode == Opcode::compare_swap) {
-    ++statistics.atomics;
-  }
-}
-
 void Outbox::park(Transfer& transfer) noexcept {
   transfer.sequence = ++last_sequence_;
+  ++parked_;
   if (transfer.writes) writers_.push_back(transfer);
   if (transfer.internal || transfer.window != nullptr) return urgent_.push_back(transfer);
   (transfer.sends || transfer.writes ? ordered_ : reads_).push_back(transfer);
 }
 
 void Outbox::unpark(Transfer& transfer) noexcept {
+  if (!transfer.Hook<Queued>::linked()) return;
+  --parked_;
   transfer.Hook<Queued>::unlink();
   transfer.Hook<Writing>::unlink();
 }

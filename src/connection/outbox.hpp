@@ -3,11 +3,13 @@
 #include "base/ring_queue.hpp"
 #include "connection/managed.hpp"
 #include "connection/transfer.hpp"
+#include "rdma/shortcut.hpp"
 
 namespace yonder::detail {
 
 /// A connection's send queue: it turns transfers into work requests, parks those that must wait, and ends them.
-/// The parts are in outbox.cpp (order, slots, completions), outbox_copies.cpp and outbox_messages.cpp.
+/// The parts are in outbox.cpp (order, slots, completions), outbox_shortcuts.cpp, outbox_copies.cpp and
+/// outbox_messages.cpp.
 class Outbox {
  public:
   explicit Outbox(ConnectionState& connection) noexcept : connection_(connection) {}
@@ -16,6 +18,11 @@ class Outbox {
   void open(std::uint32_t own_window);
   void meet(const managed::Greeting& peer) noexcept;
 
+  void use(rdma::Shortcut* shortcut) noexcept { shortcut_ = halted_ ? nullptr : shortcut; }
+
+  /// The start of a transfer of one such step, with no bounds and no adopted memory.
+  template <rdma::Opcode Which>
+  static bool start_small(Pending* pending) noexcept;
   void start(Transfer& transfer) noexcept;
   /// Posts no more of a parked transfer.
   void cancel(Transfer& transfer, const Error& why) noexcept;
@@ -30,7 +37,7 @@ class Outbox {
 
   /// Whether every transfer has ended, and every request completed.
   [[nodiscard]] bool quiet() const noexcept {
-    return slots_.empty() && offers_.empty() && !any_parked() && !end_due_;
+    return slots_.empty() && offers_.empty() && parked_ == 0 && !end_due_;
   }
   [[nodiscard]] bool has_user_work() const noexcept;
   [[nodiscard]] bool drained() const noexcept { return flushed_ == slots_.size(); }
@@ -38,7 +45,10 @@ class Outbox {
   [[nodiscard]] std::uint64_t progress() const noexcept { return slots_.head(); }
 
   /// The queue pair has stopped, and then is gone. Unless there is a culprit, the oldest transfer gets `cause`.
-  void halt() noexcept { halted_ = true; }
+  void halt() noexcept {
+    halted_ = true;
+    shortcut_ = nullptr;
+  }
   void blame(Transfer& culprit) noexcept {
     if (culprit_ == nullptr) culprit_ = &culprit;
   }
@@ -47,6 +57,9 @@ class Outbox {
  private:
   /// A longer copy is split, so that it shows progress and can be cancelled.
   static constexpr std::uint64_t chunk_size = 1 << 20;
+
+  /// Up to this size, a plain message is copied instead of lent to the device.
+  static constexpr std::size_t most_copied = 8 << 10;
 
   /// One posted work request. The device knows it by its number.
   struct Slot {
@@ -67,13 +80,10 @@ class Outbox {
   enum class Progress : std::uint8_t { done, needs_slot, needs_credit };
 
   // outbox.cpp
-  [[nodiscard]] bool any_parked() const noexcept {
-    return !urgent_.empty() || !reads_.empty() || !ordered_.empty();
-  }
   [[gnu::noinline]] Progress advance(Transfer& transfer) noexcept;
-  void count(const Transfer& transfer, const Step& step) noexcept;
+  void count(const Transfer& transfer, rdma::Opcode opcode, std::uint64_t size) noexcept;
   [[gnu::noinline]] void park(Transfer& transfer) noexcept;
-  static void unpark(Transfer& transfer) noexcept;
+  void unpark(Transfer& transfer) noexcept;
   [[gnu::noinline]] void pump() noexcept;
   Transfer* choose(bool starved) noexcept;
   [[nodiscard]] bool has_slots(std::size_t count) const noexcept;
@@ -88,26 +98,34 @@ class Outbox {
     if (transfer != nullptr && --transfer->outstanding == 0 && transfer->all_posted()) transfer->conclude();
   }
 
+  // outbox_shortcuts.cpp
+  [[nodiscard]] bool can_take_shortcut() const noexcept { return shortcut_ != nullptr && slots_.empty(); }
+  /// Carries out as many of the next steps as it can.
+  [[gnu::noinline]] void take_shortcuts(Transfer& transfer) noexcept;
+  template <rdma::Opcode Which>
+  bool carry_out(const Transfer& transfer, const Step& step) noexcept;
+  bool carry_out(const Transfer& transfer, const Step& step) noexcept;
+  [[gnu::noinline]] bool carry_out_pinned(const Transfer& transfer, const Step& step) noexcept;
+  bool send_now(managed::Type type, bool notice, Bytes payload) noexcept;
+  bool send_protocol_now(managed::Type type, bool notice, Bytes body) noexcept;
+
   // outbox_copies.cpp
   Progress post_copy(Transfer& transfer, const Step& step);
-  /// Carries out the leading steps that need no slot and no key, and returns whether that was all.
-  bool copy_all_now(Transfer& transfer) noexcept;
-  bool copy_now(Transfer& transfer, const Step& step, std::optional<std::uint32_t> key) noexcept;
   Progress post_grant(Transfer& transfer, const Step& step);
   void bind(Transfer& transfer, rdma::MemoryWindow& window, const Step& memory, Access access);
 
   // outbox_messages.cpp
-  /// Sends a lone small message from pool memory or copied bytes, if that needs no slot.
-  bool send_all_now(Transfer& transfer) noexcept;
   Progress post_message(Transfer& transfer, const Step& step);
   bool post_in_place(Transfer& transfer, const Step& step);
   Progress post_offer(Transfer& transfer, const Step& step);
-  void post_protocol(managed::Type type, Bytes body, const Step& like);
-  bool send_now(managed::Type type, bool notice, Bytes payload) noexcept;
+  void post_protocol(managed::Type type, Bytes body, bool notice = false, bool fenced = false);
   template <class Fill>
   rdma::SendRequest& post_copied(Transfer* transfer, managed::Type type, bool notice, std::size_t size, Fill fill);
   static void gather(const Transfer& transfer, const Step& step, std::byte* to);
-  void write_header(managed::Type type, bool notice, std::byte* to) const noexcept;
+  /// Every Send carries what the peer is owed.
+  [[nodiscard]] managed::Header header(managed::Type type, bool notice) const noexcept {
+    return {type, notice, static_cast<std::uint8_t>(owed_fetched_), static_cast<std::uint16_t>(owed_credits_)};
+  }
   [[nodiscard]] bool control_due() const noexcept {
     return end_due_ || owed_fetched_ > 0 || owed_credits_ >= credit_threshold_;
   }
@@ -115,9 +133,8 @@ class Outbox {
 
   ConnectionState& connection_;
   rdma::QueuePair* pair_ = nullptr;
+  rdma::Shortcut* shortcut_ = nullptr;
   bool managed_ = false;
-  bool copies_at_once_ = false;  ///< Whether `try_now` is worth a call.
-  bool sends_at_once_ = false;
   bool halted_ = false;
   bool end_due_ = false;
   std::uint32_t header_size_ = 0;
@@ -145,6 +162,7 @@ class Outbox {
   List<Transfer, Queued> reads_;
   List<Transfer, Queued> ordered_;
   List<Transfer, Writing> writers_;
+  std::size_t parked_ = 0;
   std::uint64_t last_sequence_ = 0;
 };
 

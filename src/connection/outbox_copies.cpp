@@ -7,47 +7,19 @@ namespace {
 
 rdma::SendRequest& aim(rdma::SendRequest& request, const Step& step, std::uint64_t offset) noexcept {
   request.opcode = step.opcode;
-  request.fenced = step.fenced && offset == 0;
-  request.unconfirmed = step.unconfirmed;
+  request.fenced = step.options.fenced && offset == 0;
+  request.unconfirmed = step.options.unconfirmed && step.opcode == rdma::Opcode::write;
   request.remote_key = step.key;
   request.remote_address = step.address + offset;
+  if (step.opcode != rdma::Opcode::fetch_add && step.opcode != rdma::Opcode::compare_swap) return request;
   request.operand = step.operand;
   request.compare = step.compare;
   return request;
 }
 
-bool is_adopted(const Step& step) noexcept { return step.block != nullptr && step.block->adopted(); }
-
 }  // namespace
 
-[[gnu::always_inline]] inline bool Outbox::copy_now(Transfer& transfer, const Step& step,
-                                                    std::optional<std::uint32_t> key) noexcept {
-  const rdma::Piece piece{step.block == nullptr ? address_of(&transfer.word) : address_of(step.data),
-                          static_cast<std::uint32_t>(step.size), key.value_or(0)};
-  rdma::SendRequest request{.inlined = !key, .local = {&piece, 1}};
-  if (step.size > chunk_size || !pair_->try_now(aim(request, step, 0))) return false;
-  connection_.context.spend_on_copy(step.size);
-  return true;
-}
-
-bool Outbox::copy_all_now(Transfer& transfer) noexcept {
-  for (const Step& step : transfer.steps) {
-    const bool one_sided = step.opcode != rdma::Opcode::send && step.opcode != rdma::Opcode::bind;
-    if (!one_sided || is_adopted(step) || !copy_now(transfer, step, {})) return false;
-    transfer.started = true;
-    ++transfer.next;
-    count(transfer, step);
-  }
-  return true;
-}
-
 Outbox::Progress Outbox::post_copy(Transfer& transfer, const Step& step) {
-  // Another thread may end an adoption, so the device has to check its key. Pool memory is held by the transfer.
-  if (copies_at_once_ && slots_.empty() && transfer.posted_bytes == 0 &&
-      copy_now(transfer, step,
-               is_adopted(step) ? std::optional(step.block->key(connection_.device)) : std::nullopt)) {
-    return Progress::done;
-  }
   if (!has_slots(1)) return Progress::needs_slot;
   if (step.block == nullptr) {
     const rdma::Piece piece{address_of(words_.data() + 8 * slots_.place(slots_.tail())), 8, words_key_};

@@ -7,9 +7,6 @@ namespace {
 
 using managed::Type;
 
-/// Up to this size, a plain message is copied instead of lent to the device.
-constexpr std::size_t most_copied = 8 << 10;
-
 rdma::Piece piece_of(const std::byte* data, std::size_t size, std::uint32_t key = 0) noexcept {
   return {address_of(data), static_cast<std::uint32_t>(size), key};
 }
@@ -19,36 +16,6 @@ std::span<const Step> pieces_of(const Step& step) noexcept {
 }
 
 }  // namespace
-
-/// Every Send carries what the peer is owed.
-inline void Outbox::write_header(Type type, bool notice, std::byte* to) const noexcept {
-  managed::Header{type, notice, static_cast<std::uint8_t>(owed_fetched_), static_cast<std::uint16_t>(owed_credits_)}
-      .encode(to);
-}
-
-[[gnu::always_inline]] inline bool Outbox::send_now(Type type, bool notice, Bytes payload) noexcept {
-  if (!sends_at_once_ || !slots_.empty()) return false;
-  std::array<std::byte, managed::Header::size> header{};
-  write_header(type, notice, header.data());
-  const std::array pieces{piece_of(header.data(), header_size_), piece_of(payload.data(), payload.size())};
-  if (!pair_->try_now({.inlined = true, .local = pieces})) return false;
-  owed_fetched_ = owed_credits_ = 0;
-  connection_.context.spend_on_copy(payload.size());
-  return true;
-}
-
-bool Outbox::send_all_now(Transfer& transfer) noexcept {
-  const Step& step = transfer.steps.front();
-  if (transfer.steps.size() != 1 || !managed_ || credits_ == 0 || step.size > largest_eager_ ||
-      (step.block != nullptr && step.block->adopted())) {
-    return false;
-  }
-  const std::byte* data = step.block == nullptr ? transfer.copied.data() + step.address : step.data;
-  if (!send_now(Type::message, step.notice, {data, step.size})) return false;
-  --credits_;
-  count(transfer, step);
-  return true;
-}
 
 /// `fill` writes the payload, and may throw.
 template <class Fill>
@@ -60,7 +27,7 @@ rdma::SendRequest& Outbox::post_copied(Transfer* transfer, Type type, bool notic
   const std::uint32_t key = block == nullptr ? 0 : block->key(connection_.device);
   std::byte* to = block == nullptr ? small.data() : bounce.data();
   fill(to + header_size_);
-  if (managed_) write_header(type, notice, to);
+  if (managed_) header(type, notice).encode(to);
   owed_fetched_ = owed_credits_ = 0;
   if (block == nullptr) return add_inlined(transfer, {to, total});
 
@@ -85,17 +52,10 @@ Outbox::Progress Outbox::post_message(Transfer& transfer, const Step& step) {
   if (managed_ && credits_ == 0) return Progress::needs_credit;
   if (step.size > largest_eager_) return post_offer(transfer, step);
 
-  bool sent = false;
-  if (step.pieces == 0 && step.block == nullptr) {
-    sent = send_now(Type::message, step.notice, {transfer.copied.data() + step.address, step.size});
-  } else if (step.pieces == 0 && (managed_ || step.size <= most_copied)) {
-    const auto pinned = step.block->pin();
-    sent = send_now(Type::message, step.notice, {step.data, step.size});
-  }
-  if (!sent && !has_slots(1)) return Progress::needs_slot;
-  if (!sent && (managed_ || !post_in_place(transfer, step))) {
+  if (!has_slots(1)) return Progress::needs_slot;
+  if (managed_ || !post_in_place(transfer, step)) {
     const auto fill = [&](std::byte* to) { gather(transfer, step, to); };
-    post_copied(&transfer, Type::message, step.notice, step.size, fill).fenced = step.fenced;
+    post_copied(&transfer, Type::message, step.notice, step.size, fill).fenced = step.options.fenced;
   }
   --credits_;
   return Progress::done;
@@ -112,7 +72,7 @@ bool Outbox::post_in_place(Transfer& transfer, const Step& step) {
     pieces[i] = piece_of(steps[i].data, steps[i].size, steps[i].block->key(connection_.device));
   }
   add_request(&transfer, std::span(pieces).first(steps.size()), static_cast<std::uint32_t>(step.size)).fenced =
-      step.fenced;
+      step.options.fenced;
   return true;
 }
 
@@ -120,7 +80,10 @@ Outbox::Progress Outbox::post_offer(Transfer& transfer, const Step& step) {
   if (offers_.full()) return Progress::needs_credit;
   Offer& offer = offers_[offers_.tail()];
   if (!has_slots(2) || slots_.head() < offer.free_from) return Progress::needs_slot;
-  Step memory = step;
+  Step memory{};
+  memory.block = step.block;
+  memory.data = step.data;
+  memory.size = step.size;
   Buffer gathered;
   if (step.block == nullptr) {
     gathered = connection_.allocate(step.size);
@@ -140,7 +103,7 @@ Outbox::Progress Outbox::post_offer(Transfer& transfer, const Step& step) {
   std::array<std::byte, managed::Offer::encoded_size> body{};
   managed::Offer{address_of(memory.data), step.size, offer.window->key()}.encode(body.data());
   try {
-    post_protocol(Type::offer, body, step);
+    post_protocol(Type::offer, body, step.notice, step.options.fenced);
   } catch (...) {
     // The offer is counted, so without it the two ends would disagree.
     connection_.fail(current_error());
@@ -148,16 +111,16 @@ Outbox::Progress Outbox::post_offer(Transfer& transfer, const Step& step) {
   return Progress::done;
 }
 
-void Outbox::post_protocol(Type type, Bytes body, const Step& like) {
-  if (send_now(type, like.notice, body)) return;
+void Outbox::post_protocol(Type type, Bytes body, bool notice, bool fenced) {
+  if (send_protocol_now(type, notice, body)) return;
   const auto fill = [&](std::byte* to) { copy_bytes(to, body.data(), body.size()); };
-  post_copied(nullptr, type, like.notice, body.size(), fill).fenced = like.fenced;
+  post_copied(nullptr, type, notice, body.size(), fill).fenced = fenced;
 }
 
 void Outbox::post_duties() noexcept {
   try {
     if (control_due() && has_slots(1)) {
-      post_protocol(end_due_ ? Type::end : Type::control, {}, Step(rdma::Opcode::send));
+      post_protocol(end_due_ ? Type::end : Type::control, {});
       end_due_ = false;
     }
     for (; fetched_offers_ > 0 && has_slots(1); --fetched_offers_) {
@@ -185,7 +148,7 @@ bool Outbox::take_returns(const managed::Header& header) noexcept {
     fetched_offers_ -= header.fetched;
     return false;
   }
-  if (header.fetched > 0 || any_parked()) pump();
+  if (header.fetched > 0 || parked_ > 0) pump();
   return true;
 }
 

@@ -6,30 +6,53 @@
 
 namespace yonder::detail {
 
-Receive& Receive::make(ConnectionState& connection) {
-  ContextState& context = connection.context;
-  auto* receive = static_cast<Receive*>(context.receives.take());
-  if (receive == nullptr) [[unlikely]]
-    receive = new Receive(context);
+[[gnu::always_inline]] inline Receive& Receive::reuse(ConnectionState& connection) noexcept {
+  auto& receive = connection.context.receives.take<Receive>();
   connection.retain();
-  receive->connection_ = &connection;
-  receive->value = &receive->message;
-  return *receive;
+  receive.connection_ = &connection;
+  return receive;
 }
 
-Receive& Receive::make(ConnectionState& connection, const Buffer& into) {
+[[gnu::always_inline]] inline void Receive::aim(const Buffer& into) noexcept {
+  start = Inbox::start_in_place;
+  value = &size;
+  in_place = true;
+  room = into.bytes();
+  block = Internals::block(into);
+}
+
+Receive& Receive::make(ConnectionState& connection) {
+  connection.context.receives.stock<Receive>(connection.context);
+  Receive& receive = reuse(connection);
+  receive.start = Inbox::start_owned;
+  receive.value = &receive.message;
+  receive.in_place = false;
+  return receive;
+}
+
+[[gnu::noinline]] Receive& Receive::make(ConnectionState& connection, const Buffer& into) {
   Receive& receive = make(connection);
-  receive.value = &receive.size;
-  receive.in_place = true;
-  receive.room = into.bytes();
-  receive.block = Internals::block(into);
-  if (receive.block != nullptr) connection.context.leases.retain(*receive.block);
   try {
     check_buffer(into, *connection.domain, true);
-  } catch (const Error& error) {
-    receive.set_error(error.prefixed(connection.name));
+  } catch (...) {
+    receive.set_error(current_error().prefixed(connection.name));
+    return receive;
   }
+  receive.aim(into);
+  if (receive.block == nullptr) return receive;
+  connection.context.leases.retain(*receive.block);
+  if (receive.block->adopted()) receive.start = start_in_full;
   return receive;
+}
+
+[[gnu::always_inline]] inline Receive* Receive::make_small(ConnectionState& connection,
+                                                           const Buffer& into) noexcept {
+  ContextState& context = connection.context;
+  if (into.empty() || context.receives.empty() || !context.leases.retain_if_leased(*Internals::block(into)))
+    return nullptr;
+  Receive& receive = reuse(connection);
+  receive.aim(into);
+  return &receive;
 }
 
 void Receive::count_error() noexcept {
@@ -39,14 +62,31 @@ void Receive::count_error() noexcept {
 void Receive::dispose() noexcept {
   if (error != nullptr) [[unlikely]]
     count_error();
-  if (block != nullptr) context_->leases.release(*std::exchange(block, nullptr));
-  in_place = false;
   overdue.reset();
-  Internals::clear(message);
   reset();
-  ConnectionState* connection = connection_;
-  context_->receives.keep(this);
-  connection->release();
+  if (block != nullptr) context_->leases.release(*block);
+  Internals::clear(message);
+  if (context_->receives.wanted()) return recycle();
+  ConnectionState& connection = *connection_;
+  context_->receives.destroy(this);
+  connection.release();
+}
+
+[[gnu::always_inline]] inline void Receive::recycle() noexcept {
+  block = nullptr;
+  forget_passing();
+  context_->receives.put(this);
+  connection_->release();
+}
+
+void Receive::release_passed(Pending* pending) noexcept {
+  auto& receive = *static_cast<Receive*>(pending);
+  ContextState& context = *receive.context_;
+  if (!context.receives.wanted() || (receive.block != nullptr ? !context.leases.release_if_kept(*receive.block)
+                                                              : Internals::holds_buffer(receive.message))) {
+    return release_in_full(pending);
+  }
+  receive.recycle();
 }
 
 void Receive::begin() noexcept { connection_->inbox.start(*this); }
@@ -56,3 +96,16 @@ void Receive::interrupt(Interruption why) noexcept { connection_->inbox.interrup
 std::string Receive::describe() const { return "receive from " + connection_->name; }
 
 }  // namespace yonder::detail
+
+namespace yonder {
+
+Operation<Message> Connection::receive() {
+  return detail::Internals::operation<Message>(&detail::Receive::make(live()));
+}
+
+Operation<std::size_t> Connection::receive_into(const Buffer& into) {
+  detail::Receive* small = detail::Receive::make_small(live(), into);
+  return detail::Internals::operation<std::size_t>(small != nullptr ? small : &detail::Receive::make(live(), into));
+}
+
+}  // namespace yonder

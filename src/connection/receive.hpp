@@ -10,9 +10,14 @@ class ConnectionState;
 /// A `receive` or `receive_into`. States are reused.
 class Receive final : public OperationState {
  public:
+  explicit Receive(ContextState& context) noexcept : OperationState(&context) {}
   static Receive& make(ConnectionState& connection);
   static Receive& make(ConnectionState& connection, const Buffer& into);
+  /// As `Transfer::make_small`.
+  static Receive* make_small(ConnectionState& connection, const Buffer& into) noexcept;
+  static void release_passed(Pending* pending) noexcept;
 
+  [[nodiscard]] ConnectionState& connection() const noexcept { return *connection_; }
   void interrupt(Interruption why) noexcept override;
 
   Message message;
@@ -25,10 +30,12 @@ class Receive final : public OperationState {
   std::optional<Interruption> overdue;  ///< What came meanwhile.
 
  private:
-  [[gnu::noinline]] explicit Receive(ContextState& context) noexcept : OperationState(&context) {}
   [[gnu::cold, gnu::noinline]] void count_error() noexcept;
   void begin() noexcept override;
   void dispose() noexcept override;
+  static Receive& reuse(ConnectionState& connection) noexcept;
+  void aim(const Buffer& into) noexcept;
+  void recycle() noexcept;
   [[nodiscard]] std::string describe() const override;
 
   ConnectionState* connection_ = nullptr;

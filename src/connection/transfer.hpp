@@ -4,46 +4,37 @@
 #include <vector>
 
 #include "connection/loop/operation_state.hpp"
-#include "connection/memory/block.hpp"
+#include "connection/step.hpp"
 
 namespace yonder::detail {
 
 class ConnectionState;
 
-/// One send, write, read, atomic or grant.
-struct Step {
-  explicit Step(rdma::Opcode kind, Block* owner = nullptr, std::byte* start = nullptr,
-                std::uint64_t length = 0) noexcept
-      : opcode(kind), block(owner), data(start), size(length) {}
-
-  rdma::Opcode opcode;
-  bool fenced = false;
-  bool unconfirmed = false;
-  bool notice = false;
-  /// A gathered send has no memory of its own. This many steps follow it, one for each piece.
-  std::uint32_t pieces = 0;
-  Block* block =
-      nullptr;  ///< Counted by the transfer. Null for a send's copied bytes, and for the transfer's word.
-  std::byte* data = nullptr;
-  std::uint64_t size = 0;
-  std::uint64_t address = 0;  ///< The remote address, or where a send's bytes are in the transfer's copy.
-  std::uint32_t key = 0;
-  std::uint64_t operand = 0;
-  std::uint64_t compare = 0;
-};
-
 struct Writing;  ///< In the outbox's list of parked transfers that change the peer's memory.
 
 /// An operation of the send queue: steps that are posted in order and have one result. States are reused.
+/// The steps are added in transfer_steps.cpp.
 class Transfer final : public OperationState, public Hook<Writing> {
  public:
+  explicit Transfer(ContextState& context);
   static Transfer& make(ConnectionState& connection);
+  /// A transfer of one step on `buffer`, if that needs no check that can fail and no call. Otherwise null.
+  template <rdma::Opcode Which>
+  static Transfer* make_small(ConnectionState& connection, const Buffer& buffer) noexcept;
+  /// As that, for one more step of a batch.
+  Step* add_small(rdma::Opcode opcode, const Buffer& buffer) noexcept;
+  /// It is complete. If it is one step of that kind, its start will try the shortcut.
+  template <rdma::Opcode Which>
+  void hasten() noexcept;
+  void aim(Step& step, const Remote& remote, TransferOptions options) const noexcept;
+  static void release_passed(Pending* pending) noexcept;
   /// Fetches and probes overlap the application's transfers only now and then. States made ahead keep such a moment
   /// from allocating.
   static void make_spares(ConnectionState& connection);
 
   /// Each of these notes an invalid argument as the transfer's error.
   void add_copy(rdma::Opcode opcode, const Buffer& local, const Remote& remote, TransferOptions options) noexcept;
+  void add_ranges(rdma::Opcode opcode, std::span<const Range> ranges, TransferOptions options) noexcept;
   /// With no buffer, the earlier value goes to `word`.
   void add_atomic(rdma::Opcode opcode, const Buffer* before, const Remote& remote, std::uint64_t operand,
                   std::uint64_t compare, TransferOptions options) noexcept;
@@ -71,9 +62,8 @@ class Transfer final : public OperationState, public Hook<Writing> {
     finish();
   }
 
-  std::vector<Step> steps;
-  std::vector<std::byte> copied;  ///< Only its first `copied_size` bytes count.
-  std::size_t copied_size = 0;
+  Steps steps;
+  std::vector<std::byte> copied;  ///< The bytes of sends that were given no buffer.
   std::uint64_t word = 0;
   Grant grant;
   rdma::MemoryWindow* window = nullptr;
@@ -88,23 +78,30 @@ class Transfer final : public OperationState, public Hook<Writing> {
   bool writes = false;
 
  private:
-  [[gnu::noinline]] explicit Transfer(ContextState& context);
   void begin() noexcept override;
   void dispose() noexcept override;
+  static Transfer& reuse(ConnectionState& connection) noexcept;
+  void recycle() noexcept;
   [[nodiscard]] std::string describe() const override;
 
   template <class Build>
   void checked(Build build) noexcept;
-  Step& add(rdma::Opcode opcode, Block* block, std::byte* data, std::uint64_t size);
+  void hold(Block& block);
+  [[gnu::noinline]] void set_held_aside();
+  /// The buffer is not empty.
   Step& add(rdma::Opcode opcode, const Buffer& buffer, bool for_writing);
-  [[gnu::cold, gnu::noinline]] void make_room();
+  [[gnu::noinline]] void add_pool_copy(std::span<const std::byte> message);
+  std::byte* word_bytes() noexcept { return reinterpret_cast<std::byte*>(&word); }
   void check_message(std::uint64_t size);
   [[gnu::noinline]] void conclude_rarely() noexcept;
   [[gnu::cold]] void note_invalid_step() noexcept;
   [[gnu::cold, gnu::noinline]] void refuse() noexcept;
-  [[gnu::cold, gnu::noinline]] void shrink() noexcept;
 
   ConnectionState* connection_ = nullptr;
+  /// The blocks that this counts. Steps that follow each other mostly share one.
+  Block* held_ = nullptr;
+  std::vector<Block*> held_earlier_;
+  std::size_t copied_size_ = 0;
   Observer observer_ = nullptr;
   std::uint64_t observer_argument_ = 0;
 };

@@ -41,6 +41,15 @@ class Gate {
     Gate& gate_;
   };
 
+  /// A stay that makes no call, so that its function need save no register. It is only for the one application
+  /// thread, and counts only if `allows_dashes`. `leave` follows whether or not it got in.
+  [[nodiscard]] bool allows_dashes() const noexcept { return light_; }
+  [[nodiscard, gnu::always_inline]] bool dash() noexcept {
+    announce(owner_steps_, owner_steps_.load(std::memory_order_relaxed) + 1, true);
+    return !taken_.load(std::memory_order_seq_cst);
+  }
+  [[gnu::always_inline]] void leave() noexcept { step(owner_steps_); }
+
   /// The standby thread takes the bias away, unless the owner is inside. It then brackets each spell of work with
   /// `resume` and `unlock`; `resume` fails once the owner is back.
   bool take_over() noexcept;

@@ -9,6 +9,8 @@ namespace {
 YONDER_TEST_GROUP(DamagedStreams, Pair, with_each_memory(on({Transport::iwarp})));
 YONDER_TEST_GROUP(DamagedMemory, Pair, on({Transport::shm}));
 
+YONDER_TEST_GROUP(Announcements, Pair, on_every_transport());
+
 constexpr std::size_t piece = 24;
 /// More than a receive holds, with the options below.
 constexpr std::size_t fetched = 100;
@@ -211,6 +213,36 @@ TEST_P(DamagedMemory, ThatIsSharedCrashesAndHangsNeitherEnd) {
       }
     }
   });
+}
+
+// A plain connection speaks the managed protocol by hand, as docs/protocols.md describes it.
+TEST_P(Announcements, OfAHugeMessageEndThatConnectionAloneAndTakeNoMemory) {
+  static constexpr std::array<std::uint8_t, 24> greeting{0x79, 0xd0, 1, 0, 0, 16, 8, 0, 0, 0, 0, 1};
+  static constexpr std::array<std::uint8_t, 24> offer_of_a_terabyte{1, 0, 0, 0, 0, 0,    0, 0, 0, 0,
+                                                                    0, 0, 0, 0, 0, 0xff, 0, 0, 0, 0};
+  settings.server.connection.keepalive = 0ms;
+  run(
+      [](End& server) {
+        Connection liar = server.meet();
+        const std::uint64_t before = server.domain.pool_statistics().bytes_total;
+        server.tell("accepted");
+        expect_error(liar.receive(), Errc::protocol);
+        EXPECT_LE(server.domain.pool_statistics().bytes_total, before);
+        server.expect_working();
+      },
+      [](End& client) {
+        // The server reads this word for a sign of life.
+        const Grant pulse = client.domain.share(client.zeros(8), Access::read).wait();
+        auto hello = greeting;
+        const std::vector<std::byte> remote = pulse.remote().encode();
+        std::memcpy(&hello[13], &remote[3], 7);
+        std::memcpy(&hello[20], &remote[client.transport == Transport::verbs ? 22 : 18], 4);
+        const ConnectionOptions options{.mode = Mode::plain, .private_data = std::as_bytes(std::span(hello))};
+        Connection liar = client.context.connect(client.server_address(), options).wait();
+        client.serve_until("accepted");
+        static_cast<void>(liar.send(std::as_bytes(std::span(offer_of_a_terabyte))).result());
+        client.expect_working();
+      });
 }
 
 }  // namespace

@@ -14,6 +14,10 @@ namespace yonder::detail {
 struct Pending {
   const Error* error = nullptr;
   void* value = nullptr;
+  /// Starts the operation. True means that it has ended and the caller may go on.
+  bool (*start)(Pending* self) noexcept = nullptr;
+  /// The handle is being destroyed.
+  void (*release)(Pending* self) noexcept = nullptr;
 };
 
 /// Callbacks up to this size are stored in the state, which is reused, so they cost no allocation.
@@ -24,14 +28,11 @@ using CallbackRunner = void (*)(void* storage, Pending* result);
 
 YONDER_API void set_timeout(Pending* pending, std::chrono::nanoseconds timeout) noexcept;
 YONDER_API void set_stop_token(Pending* pending, std::stop_token token) noexcept;
-/// Starts the operation. True means that it has ended and the caller may go on.
-YONDER_API bool start(Pending* pending) noexcept;
 YONDER_API void resume_later(Pending* pending, std::coroutine_handle<> waiter) noexcept;
 YONDER_API void block(Pending* pending) noexcept;
 YONDER_API void* callback_storage(Pending* pending) noexcept;
 /// Starts the operation, and takes over the handle.
 YONDER_API void detach(Pending* pending, CallbackRunner runner) noexcept;
-YONDER_API void release(Pending* pending) noexcept;
 [[noreturn]] YONDER_API void throw_used_up();
 
 }  // namespace yonder::detail

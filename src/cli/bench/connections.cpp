@@ -36,9 +36,7 @@ class ConnectionEndpoint final : public Endpoint {
       case Test::send_lat: return session_.context.run(send_and_receive(meter));
       case Test::read_lat: return session_.context.run(read(meter));
       case Test::atomic_lat: return session_.context.run(add(meter));
-      case Test::write_lat:
-        while (meter.step()) write_ping_pong();
-        return;
+      case Test::write_lat: return write_ping_pong([&] { return meter.step(); });
       default: return stream(meter);
     }
   }
@@ -47,8 +45,7 @@ class ConnectionEndpoint final : public Endpoint {
     switch (plan_.test) {
       case Test::send_lat: return session_.context.run(echo());
       case Test::send_bw: return absorb();
-      case Test::write_lat:
-        for (;;) write_ping_pong();
+      case Test::write_lat: return write_ping_pong([] { return true; });
       default: return finish(session_.context, peer_.closed());
     }
   }
@@ -84,11 +81,40 @@ class ConnectionEndpoint final : public Endpoint {
     }
   }
 
-  /// It blocks, since only code outside a coroutine may poll the context.
-  void write_ping_pong() {
+  /// Only code outside a coroutine may poll the context, so where the peer's writes need that, it blocks.
+  template <class More>
+  void write_ping_pong(More more) {
+    if (workspace_.writes_land_unaided()) return session_.context.run(write_and_watch(more));
     const Slot& slot = slots_[0];
-    workspace_.ping_pong([&] { peer_.write(slot.source, slot.remote, write_options_).wait(); },
-                         [&] { session_.context.poll(); });
+    while (more()) {
+      workspace_.ping_pong([&] { peer_.write(slot.source, slot.remote, write_options_).wait(); },
+                           [&] { session_.context.poll(); });
+    }
+  }
+
+  template <class More>
+  Task<> write_and_watch(More more) {
+    const Slot& slot = slots_[0];
+    const bool leads = session_.role == Role::client;
+    while (more()) {
+      workspace_.next_mark();
+      if (!leads && !workspace_.watch_for_mark()) co_await await_late_mark();
+      workspace_.set_mark();
+      co_await peer_.write(slot.source, slot.remote, write_options_);
+      if (leads && !workspace_.watch_for_mark()) co_await await_late_mark();
+    }
+  }
+
+  /// The peer may share our core, or be gone.
+  Task<> await_late_mark() {
+    for (unsigned tries = 1; sched_yield(), !workspace_.watch_for_mark(); ++tries) {
+      if (tries % 16 != 0) continue;
+      throw_if_interrupted();
+      co_await session_.context.sleep(std::chrono::nanoseconds(0));
+      if (peer_.state() == State::connected) continue;
+      co_await peer_.closed();
+      throw Error(Errc::closed, "the peer closed the connection");
+    }
   }
 
   Task<> read(Meter& meter) {

@@ -50,27 +50,36 @@ class Workspace {
   /// while waiting, unless the peer's writes land without it.
   template <class Write, class Progress>
   void ping_pong(Write write, Progress progress) {
-    mark_ = static_cast<std::uint8_t>(mark_ % 255 + 1);
-    if (session_.role == Role::server) await_mark(progress);
+    const auto await_mark = [&] {
+      session_.spin_until(writes_land_unaided_ ? 1 : 64, [&] {
+        return writes_land_unaided_ ? watch_for_mark() : watch_for_mark(1) || (progress(), watch_for_mark(1));
+      });
+    };
+    next_mark();
+    if (session_.role == Role::server) await_mark();
+    set_mark();
+    write();
+    if (session_.role == Role::client) await_mark();
+  }
+
+  /// The parts of that, for a coroutine.
+  [[nodiscard]] bool writes_land_unaided() const { return writes_land_unaided_; }
+  void next_mark() { mark_ = static_cast<std::uint8_t>(mark_ % 255 + 1); }
+  void set_mark() {
     prepare();
     source(0).back() = std::byte{mark_};
-    write();
-    if (session_.role == Role::client) await_mark(progress);
+  }
+  /// Returns whether the peer's write has landed.
+  bool watch_for_mark(unsigned tries = 8192) {
+    const std::atomic_ref last(reinterpret_cast<std::uint8_t&>(target(0).back()));
+    for (const std::uint8_t mark = mark_; last.load(std::memory_order_acquire) != mark;) {
+      if (--tries == 0) return false;
+    }
+    if (plan_.verify) check_pattern(target(0).first(plan_.size - 1), marks_seen_++);
+    return true;
   }
 
  private:
-  template <class Progress>
-  void await_mark(Progress progress) {
-    const std::atomic_ref last(reinterpret_cast<std::uint8_t&>(target(0).back()));
-    const auto landed = [&, mark = mark_] { return last.load(std::memory_order_acquire) == mark; };
-    if (writes_land_unaided_) {
-      session_.spin_until(8192, landed);
-    } else {
-      session_.spin_until(64, [&] { return landed() || (progress(), landed()); });
-    }
-    if (plan_.verify) check_pattern(target(0).first(plan_.size - 1), marks_seen_++);
-  }
-
   [[nodiscard]] std::span<std::byte> source(std::uint32_t slot) const {
     return source_.subspan(plan_.slot_start(slot), plan_.size);
   }

@@ -8,8 +8,6 @@
 namespace yonder::detail {
 namespace {
 
-/// In operations that end at once, or 2 KiB copied.
-constexpr std::int64_t turn_budget = 256;
 /// In rough nanoseconds: how often a busy loop looks at events and timers.
 constexpr std::uint64_t chore_interval = 25'000;
 
@@ -63,6 +61,7 @@ ContextState::Running::Running(ContextState& context) : context_(context), outer
 ContextState::Running::~Running() {
   rdma::Engine& engine = context_.dispatcher_->engine;
   engine.flush();
+  context_.holds_back = false;
   context_.leases.set_open(false);
   Leases::current = outer_ == nullptr ? nullptr : &outer_->leases;
   running_context = outer_;
@@ -75,7 +74,7 @@ ContextState::Running::~Running() {
 void ContextState::run_ready() noexcept {
   due_.splice(ready_);
   do {
-    budget_ = turn_budget;
+    renew_budget();
     due_.pop_front().run();
   } while (!due_.empty());
 }
@@ -83,7 +82,7 @@ void ContextState::run_ready() noexcept {
 bool ContextState::do_chores() noexcept {
   chores_due_ = false;
   last_chores_ = rough_nanoseconds();
-  budget_ = turn_budget;
+  renew_budget();
   leases.drop_unused();
   bool worked = mail_waits_.load(std::memory_order_relaxed) && take_mail();
   if (dispatcher_->poll_events()) worked = chores_due_ = true;

@@ -76,8 +76,12 @@ class ContextState final : public Mailbox {
   bool poll();
   int descriptor();
 
-  /// An operation that ends at once uses some of a budget. When that is gone, its coroutine has to let others run.
-  bool spend() noexcept { return --budget_ > 0; }
+  /// An operation that ends at once uses one of a budget, as do 2 KiB copied. When that is gone, its coroutine has
+  /// to let others run.
+  bool spend(std::size_t copied = 0) noexcept {
+    return (budget_ -= static_cast<std::int64_t>(copied >> 11) + 1) > 0;
+  }
+  void renew_budget() noexcept { budget_ = 256; }
   void spend_on_copy(std::size_t bytes) noexcept { budget_ -= static_cast<std::int64_t>(bytes >> 11); }
 
   [[nodiscard]] bool has_ready_work() const noexcept { return !ready_.empty() || !due_.empty(); }
@@ -118,6 +122,8 @@ class ContextState final : public Mailbox {
   [[nodiscard]] const Domain& domain() const noexcept { return *domain_; }
 
   const Origin origin;
+  /// A shortcut has left something that the engine sends, or announces, only at a turn or a flush.
+  bool holds_back = false;
   Leases leases;
   Chain chain;
   Recycler transfers;

@@ -2,11 +2,14 @@
 
 #include <array>
 #include <list>
+#include <map>
 #include <vector>
 
 #include "connection/memory/block.hpp"
 
 namespace yonder::detail {
+
+class SharedReceives;
 
 /// What completions and events are for. Devices know it only by a tag, never by address, so news of one that is
 /// gone reaches nobody.
@@ -26,6 +29,8 @@ class Dispatcher {
  public:
   /// A tag has a place in the table and a generation. Work request ids add this many low bits of their own.
   static constexpr unsigned own_bits = 20;
+
+  static constexpr std::size_t completions_per_poll = 64;
 
   struct Queue {
     rdma::CompletionQueue completions;
@@ -58,6 +63,8 @@ class Dispatcher {
   [[nodiscard]] bool has_queues() const noexcept { return !queues_.empty(); }
 
   rdma::Engine engine;
+  /// By listener and device.
+  std::map<std::pair<const void*, std::size_t>, SharedReceives*> shared_receives;
 
  private:
   static constexpr unsigned place_bits = 22;
@@ -78,7 +85,7 @@ class Dispatcher {
   std::list<Queue> queues_;
   std::vector<Entry> entries_;
   std::vector<std::size_t> free_;
-  std::array<rdma::Completion, 64> completions_{};
+  std::array<rdma::Completion, completions_per_poll> completions_{};
 };
 
 }  // namespace yonder::detail

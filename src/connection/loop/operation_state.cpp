@@ -10,7 +10,8 @@ OperationState& state_of(Pending* pending) noexcept { return *static_cast<Operat
 
 }  // namespace
 
-OperationState::OperationState(ContextState* context) noexcept : context_(context) {
+OperationState::OperationState(ContextState* context) noexcept
+    : Pending{.start = start_in_full, .release = release_in_full}, context_(context) {
   if (context != nullptr) context->retain();
 }
 
@@ -18,7 +19,7 @@ OperationState::~OperationState() {
   if (context_ != nullptr) context_->release();
 }
 
-bool OperationState::start() noexcept {
+bool OperationState::launch() noexcept {
   phase_ = Phase::running;
   if (context_ == nullptr || context_->ended() || error != nullptr || stop_token_.stop_requested()) [[unlikely]] {
     start_rarely();
@@ -40,11 +41,13 @@ void OperationState::start_rarely() noexcept {
 void OperationState::set_timeout(std::chrono::nanoseconds timeout) noexcept {
   timeout_ = std::min(timeout, timeout_.value_or(timeout));
   bounded_ = true;
+  start = start_in_full;
 }
 
 void OperationState::set_stop_token(std::stop_token token) noexcept {
   stop_token_ = std::move(token);
   bounded_ = true;
+  start = start_in_full;
 }
 
 void OperationState::arm_bounds() noexcept {
@@ -81,31 +84,38 @@ void OperationState::schedule() noexcept { context_->schedule(*this); }
 void OperationState::resume_later(std::coroutine_handle<> waiter) noexcept {
   waiter_ = waiter;
   told_ = Told::coroutine;
+  release = release_in_full;
   if (ended()) schedule();
   context_->nudge();
 }
 
-void OperationState::block() noexcept {
+inline void OperationState::block() noexcept {
+  if (start == start_in_full || context_->is_running() || !start(this) || context_->holds_back) block_in_loop();
+}
+
+void OperationState::block_in_loop() noexcept {
   const ContextState* own = context_ != nullptr ? context_ : ContextState::running();
   if (own != nullptr && own->is_running()) {
     return fail(
         {Errc::invalid_state, "cannot block inside a coroutine or callback of the context; use co_await or then"});
   }
   if (context_ == nullptr || context_->ended()) {
-    start();
+    if (phase_ == Phase::fresh) launch();
     return;
   }
   const ContextState::Running running(*context_);
-  if (!start()) {
+  if (phase_ == Phase::fresh) launch();
+  if (!ended()) {
     context_->run_until([&] { return ended(); });
   } else if (!context_->spend()) {
     context_->turn();
+    context_->renew_budget();
   }
 }
 
 void OperationState::detach(CallbackRunner runner) noexcept {
   runner_ = runner;
-  start();
+  start(this);
   told_ = Told::callback;
   if (context_ == nullptr) return detach_without_context();
   if (context_->ended()) return discard();
@@ -128,7 +138,7 @@ void OperationState::detach_without_context() noexcept {
   }
 }
 
-void OperationState::release() noexcept {
+void OperationState::let_go() noexcept {
   if (context_ != nullptr && context_->origin.inherited()) [[unlikely]]
     return leave_alone(this);
   if (phase_ == Phase::running) [[unlikely]] {
@@ -166,17 +176,17 @@ void set_timeout(Pending* pending, std::chrono::nanoseconds timeout) noexcept {
 void set_stop_token(Pending* pending, std::stop_token token) noexcept {
   state_of(pending).set_stop_token(std::move(token));
 }
-bool start(Pending* pending) noexcept {
+bool OperationState::start_in_full(Pending* pending) noexcept {
   OperationState& state = state_of(pending);
-  return state.start() && (state.context() == nullptr || state.context()->spend() || state.context()->ended());
+  return state.launch() && (state.context() == nullptr || state.context()->spend() || state.context()->ended());
 }
+void OperationState::release_in_full(Pending* pending) noexcept { state_of(pending).let_go(); }
 void resume_later(Pending* pending, std::coroutine_handle<> waiter) noexcept {
   state_of(pending).resume_later(waiter);
 }
 void block(Pending* pending) noexcept { state_of(pending).block(); }
 void* callback_storage(Pending* pending) noexcept { return state_of(pending).callback_storage(); }
 void detach(Pending* pending, CallbackRunner runner) noexcept { state_of(pending).detach(runner); }
-void release(Pending* pending) noexcept { state_of(pending).release(); }
 
 void throw_used_up() { throw Error(Errc::invalid_state, "this operation, task or batch has been used already"); }
 

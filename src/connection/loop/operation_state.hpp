@@ -36,7 +36,15 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   virtual ~OperationState();
 
   /// Returns whether it has ended already.
-  bool start() noexcept;
+  bool launch() noexcept;
+  /// What `start` and `release` normally are. A small operation sets a `start` of its own, which tries a shortcut.
+  static bool start_in_full(Pending* pending) noexcept;
+  static void release_in_full(Pending* pending) noexcept;
+  /// A shortcut has done all of it. `undo` only has to let go of its arguments, and to call `forget_passing`.
+  void pass(void (*undo)(Pending*) noexcept) noexcept {
+    phase_ = Phase::ended;
+    release = undo;
+  }
   void finish() noexcept {
     phase_ = Phase::ended;
     if (Hook<Queued>::linked()) Hook<Queued>::unlink();
@@ -50,6 +58,7 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   }
   /// Before the start, this makes the operation fail when it starts. The first error stands.
   void set_error(const Error& failure) noexcept {
+    start = start_in_full;
     if (error == nullptr) error = &error_.emplace(failure);
   }
 
@@ -66,7 +75,6 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   void block() noexcept;
   void* callback_storage() noexcept { return callback_.data(); }
   void detach(CallbackRunner runner) noexcept;
-  void release() noexcept;
 
   void run() noexcept final;
   void discard() noexcept final;
@@ -83,11 +91,14 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   [[nodiscard]] virtual DomainState* domain() const noexcept { return nullptr; }
 
   void replace_error(const Error& failure) noexcept { error = &error_.emplace(failure); }
-  /// Makes it as new, for reuse.
+  void forget_passing() noexcept {
+    phase_ = Phase::fresh;
+    release = release_in_full;
+  }
+  /// With `forget_passing`, makes it as new, for reuse.
   void reset() noexcept {
     if (std::exchange(error, nullptr) != nullptr) [[unlikely]]
       drop_error();
-    phase_ = Phase::fresh;
     told_ = Told::nobody;
     if (bounded_) [[unlikely]]
       drop_bounds();
@@ -107,6 +118,8 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   };
 
   [[gnu::noinline]] void start_rarely() noexcept;
+  void let_go() noexcept;
+  [[gnu::noinline]] void block_in_loop() noexcept;
   [[gnu::noinline]] void arm_bounds() noexcept;
   [[gnu::noinline]] void drop_bounds() noexcept;
   [[gnu::cold]] void drop_error() noexcept { error_.reset(); }

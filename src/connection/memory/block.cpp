@@ -16,9 +16,15 @@ void Extent::note_key(std::size_t device) noexcept {
   keys_[device].store(std::uint64_t{1} << 32 | regions_[device]->local_key(), std::memory_order_release);
 }
 
-std::unique_lock<std::mutex> Extent::pin() {
+std::unique_lock<std::mutex> Extent::try_pin() noexcept {
   std::unique_lock lock(mutex_);
-  if (given_back_) {
+  if (given_back_) lock.unlock();
+  return lock;
+}
+
+std::unique_lock<std::mutex> Extent::pin() {
+  std::unique_lock lock = try_pin();
+  if (!lock) {
     throw Error(Errc::local_access,
                 "the adopted memory was released; keep a Buffer of it until the operation ends");
   }

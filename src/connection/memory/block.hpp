@@ -40,6 +40,8 @@ class Extent {
 
   /// Keeps an adoption from ending while the CPU copies. Throws if it has ended.
   [[nodiscard]] std::unique_lock<std::mutex> pin();
+  /// Holds no lock if it has ended.
+  [[nodiscard]] std::unique_lock<std::mutex> try_pin() noexcept;
   /// On return, nothing touches the memory any more.
   void give_back() noexcept;
 

@@ -41,12 +41,12 @@ class GrantState {
 [[noreturn]] void refuse_buffer(const Block& block, const DomainState& domain);
 
 /// Throws unless `buffer` is memory of `domain`, and writable if that is wanted.
+inline void check_block(const Block& block, const DomainState& domain, bool for_writing) {
+  if (block.domain.get() != &domain || (for_writing && block.adopted() && !block.extent->writable())) [[unlikely]]
+    refuse_buffer(block, domain);
+}
 inline void check_buffer(const Buffer& buffer, const DomainState& domain, bool for_writing) {
-  const Block* block = Internals::block(buffer);
-  if (block != nullptr && (block->domain.get() != &domain || (for_writing && !block->extent->writable())))
-      [[unlikely]] {
-    refuse_buffer(*block, domain);
-  }
+  if (const Block* block = Internals::block(buffer)) check_block(*block, domain, for_writing);
 }
 
 }  // namespace yonder::detail

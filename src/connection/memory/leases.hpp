@@ -9,21 +9,35 @@ namespace yonder::detail {
 
 /// Lets a running context count its operations' references to a block without atomics, which would cost as much as
 /// the rest of a shm operation. One real reference stands for all that are counted here. References are
-/// interchangeable, so one may be taken in one way and dropped in the other.
+/// interchangeable, so one may be taken in one way and dropped in the other. Only blocks of the context's own pool
+/// are leased.
 class Leases {
  public:
   /// Those of the context that runs on this thread.
   static inline thread_local Leases* current = nullptr;
 
+  /// The block is of the context's domain.
   void retain(Block& block) noexcept {
+    if (!retain_if_leased(block)) begin_lease(block);
+  }
+  bool retain_if_leased(const Block& block) noexcept {
     Lease& lease = lease_of(block);
-    if (lease.block == &block) [[likely]] {
-      ++lease.count;
-      return;
-    }
-    begin_lease(block);
+    if (lease.block != &block) [[unlikely]]
+      return false;
+    ++lease.count;
+    return true;
   }
 
+  /// False, and no change, if `release` would have more to do than to count.
+  bool release_if_kept(const Block& block) noexcept {
+    Lease& lease = lease_of(block);
+    if (lease.block != &block || lease.count == 0 || !open_ ||
+        block.references.load(std::memory_order_relaxed) == 1) [[unlikely]] {
+      return false;
+    }
+    --lease.count;
+    return true;
+  }
   void release(Block& block) noexcept {
     Lease& lease = lease_of(block);
     if (lease.block != &block || lease.count == 0) [[unlikely]] {
@@ -61,13 +75,13 @@ class Leases {
   };
 
   static std::size_t place_of(const Block* block) noexcept {
-    return address_of(block) * 0x9e37'79b9'7f4a'7c15 >> 60;
+    return static_cast<std::uint32_t>(address_of(block)) * 0x9e37'79b1U >> 28;
   }
   Lease& lease_of(const Block& block) noexcept { return leases_[place_of(&block)]; }
   [[gnu::noinline]] void begin_lease(Block& block) noexcept {
     Lease& lease = lease_of(block);
     block.retain();
-    if (lease.count > 0 || !open_) return;
+    if (lease.count > 0 || !open_ || block.adopted()) return;
     drop(lease);
     lease = {&block, 1};
     any_ = true;

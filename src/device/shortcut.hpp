@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace yonder::device {
+
+/// What an established queue pair can do within the call, with no request and no completion. Local memory is given
+/// by plain pointers, and all arguments fit in registers, since the call is most of a small operation's cost.
+///
+/// The send queue must be empty. False means that nothing was done, and that the request has to be posted, which
+/// also reports whatever is wrong with it.
+class Shortcut {
+ public:
+  /// The most bytes of one write or read.
+  static constexpr std::uint32_t longest_copy = 256 << 10;
+
+  /// The first four bytes of a Send, as they lie in memory.
+  using Head = std::uint32_t;
+
+  struct Taken {
+    enum class Found : std::uint8_t { send, nothing_yet, no_room, must_poll };
+    Found found = Found::must_poll;
+    Head head = 0;
+    std::size_t size = 0;  ///< Of the rest; also with `no_room`.
+  };
+
+  virtual bool write(std::uint32_t /*key*/, std::uint64_t /*address*/, const std::byte* /*from*/,
+                     std::size_t /*size*/) noexcept {
+    return false;
+  }
+  /// After false, `into` may have been zeroed.
+  virtual bool read(std::uint32_t /*key*/, std::uint64_t /*address*/, std::byte* /*into*/,
+                    std::size_t /*size*/) noexcept {
+    return false;
+  }
+  virtual bool fetch_add(std::uint32_t /*key*/, std::uint64_t /*address*/, std::byte* /*before*/,
+                         std::uint64_t /*addend*/) noexcept {
+    return false;
+  }
+  virtual bool compare_swap(std::uint32_t /*key*/, std::uint64_t /*address*/, std::byte* /*before*/,
+                            std::uint64_t /*desired*/, std::uint64_t /*expected*/) noexcept {
+    return false;
+  }
+
+  virtual bool send(const std::byte* bytes, std::size_t size) noexcept = 0;
+  virtual bool send(Head head, const std::byte* rest, std::size_t size) noexcept = 0;
+
+  /// Takes the next Send, using no receive, if it was sent with a head that has none of the `unwanted` bits and all
+  /// earlier ones have been polled. It looks `tries` times, each about a nanosecond.
+  virtual Taken take(Head /*unwanted*/, std::byte* /*into*/, std::size_t /*room*/, unsigned /*tries*/) noexcept {
+    return {};
+  }
+
+ protected:
+  ~Shortcut() = default;
+};
+
+}  // namespace yonder::device

@@ -1,0 +1,100 @@
+// A listener whose connections share one receive queue.
+#include "support/parts.hpp"
+
+namespace yonder::test {
+namespace {
+
+YONDER_TEST_GROUP(SharedListeners, Pair, on_every_transport());
+
+TEST_P(SharedListeners, ServeMoreConnectionsThanTheyHaveReceivesAndGetEachBack) {
+  settings.server.shared_receives = 4;
+  run_unconnected(
+      [](End& server) {
+        echo_for_everyone(server);
+        server.serve_until("client done");
+      },
+      [](End& client) {
+        Connection lasting = client.meet();
+        for (int round = 0; round < 3; ++round) {
+          std::vector<Connection> peers;
+          for (int i = 0; i < 6; ++i) peers.push_back(client.meet());
+          for (Connection& peer : peers) expect_echoes(client, peer, 2);
+          // These leave with their messages unanswered.
+          for (Connection& peer : peers) peer.send("last").wait();
+        }
+        expect_echoes(client, lasting, 4);
+      });
+}
+
+TEST_P(SharedListeners, CostNoReceiveMemoryForAFurtherConnection) {
+  settings.server.shared_receives = 32;
+  run_unconnected(
+      [](End& server) {
+        const Connection first = server.meet();
+        const std::uint64_t with_one = server.domain.pool_statistics().bytes_in_use;
+        server.tell("measured");
+        const Connection second = server.meet();
+        EXPECT_LE(server.domain.pool_statistics().bytes_in_use - with_one, 8 * kib);
+        EXPECT_GE(with_one, 64 * kib);
+        server.tell("compared");
+      },
+      [](End& client) {
+        const Connection first = client.meet();
+        client.serve_until("measured");
+        const Connection second = client.meet();
+        client.serve_until("compared");
+      });
+}
+
+TEST_P(SharedListeners, AreNotStarvedByAManagedConnectionThatNobodyReads) {
+  static constexpr std::size_t count = 16;
+  settings.server.shared_receives = 2;
+  run(
+      [](End& server) {
+        server.context.spawn(echo(server.meet()));
+        server.serve_until("echoed");
+        for (std::size_t i = 0; i < count; ++i) {
+          const Message message = server.peer.receive().wait();
+          EXPECT_EQ(message.size(), 100 * i);
+          EXPECT_TRUE(has_pattern(message, i));
+        }
+        expect_error(server.peer.receive(), Errc::closed);
+      },
+      [](End& client) {
+        Connection other = client.meet();
+        for (std::size_t i = 0; i < count; ++i) client.peer.send(client.pattern(100 * i, i)).wait();
+        expect_echoes(client, other, 4);
+        client.peer.close().wait();
+        client.tell("echoed");
+      });
+}
+
+TEST_P(SharedListeners, GiveAPlainConnectionAllThatCameBeforeItsEnd) {
+  static constexpr std::size_t count = 100;
+  const auto size_of = [](std::size_t number) { return number % 10 == 0 ? 20 * kib : number; };
+  settings.both({.mode = Mode::plain, .receive_size = 20 * kib});
+  settings.server.shared_receives = 128;
+  run(
+      [&](End& server) {
+        server.stay_away_until("sent");
+        server.peer.closed().wait();
+        for (std::size_t i = 0; i < count; ++i) {
+          const Message message = server.peer.receive().wait();
+          EXPECT_EQ(message.size(), size_of(i));
+          EXPECT_TRUE(has_pattern(message, i));
+        }
+        expect_error(server.peer.receive(), Errc::closed);
+      },
+      [&](End& client) {
+        const Buffer room = client.zeros(20 * kib);
+        for (std::size_t i = 0; i < count; ++i) {
+          fill_pattern(room.bytes().first(size_of(i)), i);
+          client.peer.send(room.slice(0, size_of(i))).wait();
+        }
+        client.tell("sent");
+        client.peer.close().wait();
+      });
+}
+
+}  // namespace
+}  // namespace yonder::test
