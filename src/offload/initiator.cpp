@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/fork.hpp"
 #include "offload/link.hpp"
 #include "offload/refusal.hpp"
 #include "offload/task_operation.hpp"
@@ -85,15 +86,15 @@ class InitiatorState {
   }
 
   static Task<Queue> join(std::shared_ptr<InitiatorState> self, Ticket ticket) {
-    for (;;) {
+    for (bool first_try = true;; first_try = false) {
       std::shared_ptr<Link> link = self->open_link(ticket.worker);
       const bool shared = link != nullptr;
       if (!shared) link = self->new_link(ticket.worker);
       Queue queue;
-      queue.membership_ = std::make_shared<Membership>(link, ticket.queue);
+      queue.membership_ = make_owned_here<Membership>(link, ticket.queue);
       const auto answer = co_await link->control("join", Control::join, ticket.queue, ticket.token).as_result();
       // The worker closes a connection with its last queue, and that may have crossed this join.
-      if (!answer && shared && link->ended()) continue;
+      if (!answer && first_try && shared && link->ended()) continue;
       if (!answer) throw answer.error();
       link->directory = Directory::decode(*answer);
       queue.membership_->transport = link->connection().transport();

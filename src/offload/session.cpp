@@ -52,6 +52,7 @@ void Session::end() noexcept {
   const auto self = shared_from_this();
   // It dies last, after the client has abandoned its transfers.
   const Connection connection = std::move(connection_);
+  if (running_ > 0) ++worker_.abandoned_sessions;
   client_.reset();
   while (!queues_.empty()) part_from(*queues_.begin()->second);
   parcel_.reset();
@@ -139,7 +140,7 @@ void Session::admit(const CallHeader& call) noexcept {
 }
 
 void Session::conclude(const CallHeader& call, yonder_status status, Bytes body) noexcept {
-  --running_;
+  if (--running_ == 0 && !connection_) --worker_.abandoned_sessions;
   held_bytes_ -= call.room;
   answer(call, status, body);
 }

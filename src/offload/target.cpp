@@ -1,5 +1,6 @@
 #include "yonder/offload/target.hpp"
 
+#include "base/fork.hpp"
 #include "offload/link.hpp"
 #include "offload/refusal.hpp"
 #include "offload/task_operation.hpp"
@@ -60,7 +61,7 @@ class TargetState : public std::enable_shared_from_this<TargetState> {
                                 const TargetOptions& options) {
     const detail::Loop loop(context);
     Target target;
-    target.state_ = std::make_shared<TargetState>();
+    target.state_ = make_owned_here<TargetState>();
     TargetState& state = *target.state_;
     state.link = std::make_shared<Link>(loop, std::string(address), command_window);
     std::uint64_t shelf_number = 0;
@@ -71,6 +72,7 @@ class TargetState : public std::enable_shared_from_this<TargetState> {
   }
 
   void end() noexcept {
+    if (origin_.inherited()) return;
     link->end({Errc::cancelled, "the Target was destroyed", Scope::connection});
     callback.reset();
     regions_.clear();
@@ -158,6 +160,7 @@ class TargetState : public std::enable_shared_from_this<TargetState> {
         }));
   }
 
+  Origin origin_;
   std::shared_ptr<Shelf> shelf_;
   std::unordered_map<std::uint64_t, Opening> regions_;
 };

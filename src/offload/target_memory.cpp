@@ -179,12 +179,16 @@ TargetMemory::Detached TargetMemory::fly(Flights::iterator flight, Operation<> o
 void TargetMemory::land(Flights::iterator flight) noexcept {
   if (flight->done != nullptr) flight->done(flight->argument, flight->status);
   flights_.erase(flight);
+  call_waiters();
+  const std::function<void()> on_landing = on_landing_;
+  on_landing();
+}
+
+void TargetMemory::call_waiters() noexcept {
   while (!waiters_.empty() && (flights_.empty() || flights_.front().number > waiters_.front().first)) {
     waiters_.front().second();
     waiters_.pop_front();
   }
-  const std::function<void()> on_landing = on_landing_;
-  on_landing();
 }
 
 void TargetMemory::close() noexcept {
@@ -193,6 +197,7 @@ void TargetMemory::close() noexcept {
     flight.frame.destroy();
     if (flight.done != nullptr) flight.done(flight.argument, YONDER_TARGET_LOST);
   }
+  call_waiters();
 }
 
 }  // namespace yonder::offload

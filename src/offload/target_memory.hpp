@@ -67,6 +67,7 @@ class TargetMemory {
   Operation<> stage(std::span<const yonder_step> steps, std::size_t total, Flight& flight);
   Detached fly(Flights::iterator flight, Operation<> operation);
   void land(Flights::iterator flight) noexcept;
+  void call_waiters() noexcept;
 
   Connection& connection_;
   Domain domain_;

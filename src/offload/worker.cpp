@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/errors.hpp"
+#include "base/fork.hpp"
 #include "base/log.hpp"
 #include "offload/worker_state.hpp"
 
@@ -49,6 +50,9 @@ void WorkerState::on_accept(Result<Connection> accepted) {
   accept();
   // A stranger sees this end's greeting, and can tell what is wrong.
   if (!greets(*accepted)) return;
+  // The listener counts only live peers, so one could get round its limits by leaving requests behind again and
+  // again.
+  if (abandoned_sessions >= options.max_connections) return;
   const auto session = std::make_shared<Session>(*this, std::move(*accepted));
   session->start();
   sessions.insert(session);
@@ -96,7 +100,7 @@ Directory WorkerState::directory_for(const Connection& connection) const {
 }
 
 Worker::Worker(Context& context, std::string_view address, const WorkerOptions& options)
-    : state_(std::make_shared<WorkerState>(context, address, options)) {
+    : state_(make_owned_here<WorkerState>(context, address, options)) {
   state_->accept();
   state_->settle();
 }

@@ -32,6 +32,7 @@ class WorkerState : public std::enable_shared_from_this<WorkerState> {
   std::unordered_set<std::uint64_t> client_ids;
   std::unordered_map<std::uint64_t, std::shared_ptr<QueueState>> queues;
   std::uint64_t last_queue = 0;
+  std::size_t abandoned_sessions = 0;  ///< They have ended, but plugins still have calls of theirs.
 
  private:
   template <class Source>
