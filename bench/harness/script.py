@@ -67,7 +67,8 @@ def two_cores(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def make_parser(description: str | None, duration: str, rounds: int = 5) -> argparse.ArgumentParser:
+def make_parser(description: str | None, duration: str | None, rounds: int = 5) -> argparse.ArgumentParser:
+    """A script whose runs have a fixed size has no duration."""
     allowed = sorted(os.sched_getaffinity(0))[:2]
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
@@ -84,9 +85,12 @@ def make_parser(description: str | None, duration: str, rounds: int = 5) -> argp
         metavar="A,B",
         help="the client's and the server's core (default: the first two)",
     )
-    parser.add_argument(
-        "--duration", type=seconds, default=duration, metavar="TIME", help="of each run (default: %(default)s)"
-    )
+    if duration is None:
+        parser.set_defaults(duration=0.0)
+    else:
+        parser.add_argument(
+            "--duration", type=seconds, default=duration, metavar="TIME", help="of each run (default: %(default)s)"
+        )
     parser.add_argument("--rounds", type=positive_count, default=rounds, metavar="N", help="(default: %(default)s)")
     parser.add_argument("--format", choices=["text", "markdown", "json"], default="text")
     parser.add_argument("--output", type=Path, metavar="FILE", help="also save the results as JSON")

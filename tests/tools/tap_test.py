@@ -261,6 +261,15 @@ class Tap(ToolTest):
         self.tap.process.send_signal(signal.SIGTERM)
         self.assertEqual(self.tap.finish()[0], 0, self.tap.seen)
 
+    def test_a_client_beyond_the_limit_is_turned_away_until_another_leaves(self):
+        self.start_tap("--max-size", "1K", "--depth", "1")
+        pairs = [self.connect() for _ in range(128)]
+        with self.assertRaisesRegex(plain_peer.Rejected, "128 clients already"):
+            plain_peer.connect(self, self.address)
+        self.hang_up(pairs[0])
+        self.tap.line_with("connection 1: ended")
+        self.converse(self.connect(), CHATTER[:2])
+
     def test_a_failed_start_names_the_cause_and_spares_an_earlier_recording(self):
         self.recording.write_bytes(b"earlier")
         with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -9,6 +9,9 @@
 namespace yonder::cli::recording {
 namespace {
 
+/// A longer gap between two packets is a jump of the clock, or damage.
+constexpr std::chrono::hours longest_gap{24};
+
 std::string hex_from(Bytes bytes, std::size_t place) {
   constexpr std::size_t most = 8;
   const Bytes rest = bytes.subspan(std::min(place, bytes.size()));
@@ -60,7 +63,8 @@ Task<Verdict> Player::run() {
   std::optional<std::chrono::microseconds> previous;
   for (std::uint64_t played = 0; played < survey_.events && !verdict_.difference; ++played) {
     const Event event = next_event();
-    const auto gap = std::max(event.time - previous.value_or(event.time), std::chrono::microseconds::zero());
+    const auto gap =
+        std::clamp<std::chrono::microseconds>(event.time - previous.value_or(event.time), {}, longest_gap);
     previous = event.time;
     if (options_.pace) due += gap;
     if (event.kind == Kind::open) continue;
