@@ -1,0 +1,199 @@
+#include <algorithm>
+#include <numeric>
+
+#include "base/clock.hpp"
+#include "base/errors.hpp"
+#include "ninep/channel.hpp"
+#include "ninep/condition.hpp"
+
+namespace yonder::ninep {
+
+/// A request's tag is the number of its slot. One flush is in flight at a time, under the tag after the last slot.
+struct Requester::Core : Channel, std::enable_shared_from_this<Core> {
+  /// The part of a call that lives in its coroutine, and so may vanish.
+  struct Caller : Hook<> {
+    std::optional<Result<Message>> result;
+    Condition answered;
+  };
+
+  struct Slot {
+    Type type{};
+    bool unanswered = false;
+    std::stop_token stop;  ///< Until it is answered.
+    List<Caller> caller;
+  };
+
+  Core(Context& loop, Connection opened, const TransportOptions& given)
+      : Channel(loop, std::move(opened), given), slots(given.receive_depth), free(given.receive_depth) {
+    std::iota(free.rbegin(), free.rend(), 0);
+  }
+
+  [[nodiscard]] bool idle() const noexcept { return free.size() == slots.size(); }
+  [[nodiscard]] Tag flush_tag() const noexcept { return static_cast<Tag>(slots.size()); }
+
+  static Task<Message> call(std::shared_ptr<Core> self, Buffer request, std::stop_token stop) {
+    const Type type = header_to_send(request).type;
+    if (!self->ending && self->state != State::connected) throw Error(Errc::closed, "the connection is closing");
+    // The stop may come on any thread.
+    const auto tell_the_loop = [&self] { self->context.post([self] { self->on_stop(); }); };
+    const std::stop_callback on_stop(stop, tell_the_loop);
+    while (!self->ending && self->free.empty() && !stop.stop_requested()) co_await self->room.wait();
+    if (self->ending) throw Error(*self->ending);
+    if (stop.stop_requested()) {
+      tell_the_loop();  // If this call was woken for a free slot, another gets it.
+      throw Error(Errc::cancelled, "the request was cancelled before it was sent");
+    }
+
+    Caller caller;
+    const Tag tag = self->free.back();
+    self->send(request, type == Type::version ? no_tag : tag);
+    if (self->idle()) self->last_heard = Clock::now();
+    self->free.pop_back();
+    Slot& slot = self->slots[tag];
+    slot.type = type;
+    slot.unanswered = true;
+    if (type != Type::version) slot.stop = stop;  // A version has no tag to be flushed by.
+    slot.caller.push_back(caller);
+    co_await caller.answered.wait();
+    if (!*caller.result) throw Error(caller.result->error());
+    co_return std::move(**caller.result);
+  }
+
+  static Task<> close(std::shared_ptr<Core> self) {
+    self->begin_closing();
+    while (!self->ending && (!self->idle() || self->room.has_waiters())) co_await self->drained.wait();
+    co_await self->finish_closing();
+  }
+
+  void send(const Buffer& message, Tag tag) {
+    set_tag(message.data(), tag);
+    connection.send(message).then([self = shared_from_this()](const Result<>& sent) {
+      // The receive reports the end of the connection, and with its first cause.
+      if (!sent && sent.error().scope() == Scope::operation) self->fail(sent.error());
+    });
+  }
+
+  void on_stop() {
+    send_next_flush();
+    room.wake_all();
+    if (idle()) drained.wake_all();
+  }
+
+  void send_next_flush() {
+    const auto slot =
+        std::find_if(slots.begin(), slots.end(), [](const Slot& each) { return each.stop.stop_requested(); });
+    if (ending || flushing || slot == slots.end()) return;
+    const auto tag = static_cast<Tag>(slot - slots.begin());
+    send(make_message(context.domain(), Type::flush, Tflush{tag}), flush_tag());
+    flushing = tag;
+  }
+
+  void listen() {
+    const Clock::duration waited = idle() ? Clock::duration() : Clock::now() - last_heard;
+    connection.receive().within(options.timeout - waited).then([self = shared_from_this()](Result<Message> reply) {
+      try {
+        reply ? self->on_reply(std::move(*reply)) : self->on_no_reply(reply.error());
+        self->ending ? self->fail(*self->ending) : self->listen();
+      } catch (...) {
+        self->fail(current_error().prefixed(self->peer));
+      }
+    });
+  }
+
+  void on_no_reply(const Error& error) {
+    if (error.code() == Errc::closed && state != State::closing) {
+      fail(make_error(Errc::closed, "{}: the server has closed the connection, or has died", peer));
+    } else if (error.code() != Errc::timed_out || error.scope() != Scope::operation) {
+      fail(error);
+    } else if (!idle() && Clock::now() - last_heard >= options.timeout) {
+      fail(make_error(Errc::timed_out, "{}: the server has not answered for {} ms", peer, options.timeout.count()));
+    }
+  }
+
+  void on_reply(Message reply) {
+    if (ending) return;
+    const Header header = Header::of(reply);
+    if (header.tag == flush_tag() && flushing && header.type == reply_to(Type::flush)) {
+      const Tag flushed = *std::exchange(flushing, std::nullopt);
+      settle(flushed, tl::unexpected(Error(Errc::cancelled, "the request was flushed").with(Outcome::unknown)));
+      send_next_flush();
+    } else {
+      settle(slot_of(header), std::move(reply));
+    }
+    // After the callers have run, so that their time is not taken for the server's silence.
+    last_heard = Clock::now();
+  }
+
+  [[nodiscard]] Tag slot_of(const Header& reply) const {
+    const auto is_version = [](const Slot& slot) { return slot.unanswered && slot.type == Type::version; };
+    const auto place = static_cast<std::size_t>(
+        reply.tag == no_tag ? std::find_if(slots.begin(), slots.end(), is_version) - slots.begin() : reply.tag);
+    if (reply.is_request()) malformed("it is a request, not a reply");
+    if (place >= slots.size() || !slots[place].unanswered) malformed("its tag is not that of a request in flight");
+    return static_cast<Tag>(place);
+  }
+
+  /// A tag that is being flushed stays in use until the flush is answered.
+  void settle(Tag tag, Result<Message> result) {
+    Slot& slot = slots[tag];
+    slot.unanswered = false;
+    slot.stop = {};
+    List<Caller> caller;
+    caller.splice(slot.caller);
+    if (flushing != tag) {
+      free.push_back(tag);
+      // Before the caller, who could otherwise take the slot again and again.
+      room.wake_one();
+    }
+    answer(caller, std::move(result));
+    if (idle()) drained.wake_all();
+  }
+
+  static void answer(List<Caller>& waiting, Result<Message> result) {
+    if (waiting.empty()) return;
+    Caller& caller = waiting.pop_front();
+    caller.result.emplace(std::move(result));
+    caller.answered.wake_one();
+  }
+
+  void fail(const Error& cause) {
+    end(cause);
+    for (Slot& slot : slots) answer(slot.caller, tl::unexpected(ending->with(Outcome::unknown)));
+    room.wake_all();
+    drained.wake_all();
+  }
+
+  std::vector<Slot> slots;
+  std::vector<Tag> free;
+  std::optional<Tag> flushing;
+  Clock::time_point last_heard;
+  Condition room;
+  Condition drained;
+};
+
+Task<Requester> Requester::connect(Context& context, std::string address, TransportOptions options) {
+  const std::string whole = Address::parse(address, default_port).to_string();
+  Connection connection = co_await context.connect(whole, connection_options(options));
+  auto core = std::make_shared<Core>(context, std::move(connection), options);
+  core->listen();
+  co_return Requester(std::move(core));
+}
+
+// Dropping the connection fails its receive, and the loop then tells the callers.
+Requester::~Requester() {
+  if (core_) core_->end({Errc::cancelled, "the 9P connection was destroyed"});
+}
+
+Task<Message> Requester::call(Buffer request, std::stop_token stop) {
+  return Core::call(alive(core_), std::move(request), std::move(stop));
+}
+
+Task<> Requester::close() { return Core::close(alive(core_)); }
+
+State Requester::state() const {
+  const Core& core = *alive(core_);
+  // The connection knows first, and alone if the context is gone.
+  return core.connection && core.connection.state() >= State::closed ? core.connection.state() : core.state;
+}
+
+}  // namespace yonder::ninep
