@@ -43,6 +43,7 @@ enum class Type : std::uint8_t {
   renameat = 74,
   unlinkat = 76,
   version = 100,
+  auth = 102,
   attach = 104,
   flush = 108,
   walk = 110,

@@ -7,7 +7,7 @@
 
 namespace yonder::ninep {
 
-/// A type that this dialect lacks, or Tauth.
+/// A type that this dialect lacks.
 struct Unsupported {};
 
 struct Tversion {
@@ -16,6 +16,15 @@ struct Tversion {
   std::uint32_t message_size{};
   Name version{};
   auto fields() { return std::tie(message_size, version); }
+};
+
+struct Tauth {
+  static constexpr Type type = Type::auth;
+  using Reply = Just<Qid>;
+  Fid fid{};
+  Name user_name{}, export_name{};
+  std::uint32_t user{};
+  auto fields() { return std::tie(fid, user_name, export_name, user); }
 };
 
 struct Tattach {
@@ -240,7 +249,7 @@ struct Tgetlock {
 };
 
 using Request =
-    std::variant<Unsupported, Tversion, Tattach, Tflush, Twalk, Tclunk, Tremove, Tstatfs, Treadlink, Tlopen,
+    std::variant<Unsupported, Tversion, Tauth, Tattach, Tflush, Twalk, Tclunk, Tremove, Tstatfs, Treadlink, Tlopen,
                  Tlcreate, Tread, Treaddir, Twrite, Tfsync, Tgetattr, Tsetattr, Txattrwalk, Txattrcreate, Tmkdir,
                  Tsymlink, Tmknod, Tlink, Trename, Trenameat, Tunlinkat, Tlock, Tgetlock>;
 

@@ -39,6 +39,8 @@ class Session {
   Export::Place to_change(Fid directory, Name name);
 
   // session.cpp: fids and names.
+  /// This errno tells diod's clients that none is needed.
+  static Just<Qid> handle(const Tauth& /*request*/) { throw Refusal{ENOENT}; }
   Just<Qid> handle(const Tattach& request);
   Twalk::Reply handle(const Twalk& request);
   Done handle(const Tclunk& request);
