@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "device/shortcut.hpp"
 #include "yonder/access.hpp"
 #include "yonder/error.hpp"
 #include "yonder/rdma/attributes.hpp"
@@ -168,8 +169,7 @@ class QueuePair : public Protected {
   virtual void disconnect() noexcept = 0;
   virtual rdma::Posted post_send(std::span<const rdma::SendRequest> requests) noexcept = 0;
   virtual rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept = 0;
-  virtual bool try_now(const rdma::SendRequest& /*request*/) noexcept { return false; }
-  virtual rdma::Taken take_now(std::byte /*first*/, std::span<std::byte> /*into*/) noexcept { return {}; }
+  virtual Shortcut* shortcut() noexcept { return nullptr; }
   /// `slice` lies inside `region`, and may be empty. If it throws, the queue pair is unharmed.
   virtual bool bind(Window& window, Region& region, std::span<std::byte> slice, Access access,
                     std::uint64_t id) = 0;

@@ -43,8 +43,8 @@ class Shortcut {
     return false;
   }
 
-  virtual bool send(const std::byte* bytes, std::size_t size) noexcept = 0;
-  virtual bool send(Head head, const std::byte* rest, std::size_t size) noexcept = 0;
+  virtual bool send(const std::byte* /*bytes*/, std::size_t /*size*/) noexcept { return false; }
+  virtual bool send(Head /*head*/, const std::byte* /*rest*/, std::size_t /*size*/) noexcept { return false; }
 
   /// Takes the next Send, using no receive, if it was sent with a head that has none of the `unwanted` bits and all
   /// earlier ones have been polled. It looks `tries` times, each about a nanosecond.

@@ -3,6 +3,7 @@
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
 #include "rdma/internals.hpp"
+#include "rdma/shortcut.hpp"
 
 namespace yonder::rdma {
 namespace {
@@ -116,11 +117,7 @@ Posted QueuePair::post_receive(std::span<const ReceiveRequest> requests) noexcep
   return state_->post_receive(requests);
 }
 
-bool QueuePair::try_now(const SendRequest& request) noexcept { return state_->try_now(request); }
-
-Taken QueuePair::take_now(std::byte first, std::span<std::byte> into) noexcept {
-  return state_->take_now(first, into);
-}
+Shortcut* shortcut_of(QueuePair& pair) noexcept { return Internals::state(pair)->shortcut(); }
 
 bool QueuePair::bind(MemoryWindow& window, const MemoryRegion& region, std::span<const std::byte> slice,
                      Access access, std::uint64_t id) {

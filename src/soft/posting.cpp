@@ -118,14 +118,9 @@ rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> reque
   return posted;
 }
 
-bool QueuePair::try_now(const rdma::SendRequest& request) noexcept {
+device::Shortcut* QueuePair::shortcut() noexcept {
   const Gate::Section inside(gate_);
-  return plain_ && sends_.empty() && !request.solicited && !request.immediate && wire_->try_now(request);
-}
-
-rdma::Taken QueuePair::take_now(std::byte first, std::span<std::byte> into) noexcept {
-  const Gate::Section inside(gate_);
-  return ready() && receive_completions_.all_polled() ? wire_->take_now(first, into) : rdma::Taken();
+  return plain_ && link_ ? wire_.get() : nullptr;
 }
 
 Receive* QueuePair::look_further() noexcept {

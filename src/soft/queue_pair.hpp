@@ -26,8 +26,7 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
   void disconnect() noexcept override;
   rdma::Posted post_send(std::span<const rdma::SendRequest> requests) noexcept override;
   rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept override;
-  bool try_now(const rdma::SendRequest& request) noexcept override;
-  rdma::Taken take_now(std::byte first, std::span<std::byte> into) noexcept override;
+  device::Shortcut* shortcut() noexcept override;
   bool bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
             std::uint64_t id) override;
   bool invalidate(device::Window& window, std::uint64_t id) override;
@@ -73,6 +72,7 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
   /// Completes, in order, requests below `released` that need no proof or are below `proved`.
   void retire(std::uint64_t released, std::uint64_t proved) noexcept;
 
+  [[nodiscard]] bool receives_polled() const noexcept { return receive_completions_.all_polled(); }
   /// The receive that the next Send fills. If there is none, the wait for one begins.
   Receive* await_receive() noexcept {
     if (!receives_.empty()) [[likely]]

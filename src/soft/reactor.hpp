@@ -39,6 +39,7 @@ class Source : public device::Object, public Hook<Source> {
   void rewatch(std::uint32_t events) noexcept;
   /// Also ends polling. Call it before the descriptor is closed or moved.
   void unwatch() noexcept;
+  void keep_active() noexcept { busy_ = true; }
   void activate() noexcept {
     busy_ = true;
     if (!linked()) [[unlikely]]
@@ -96,6 +97,9 @@ class Reactor {
   }
 
   void set_timer(Timer& timer, Clock::duration delay) noexcept;
+
+  /// When this turn began, in rough nanoseconds.
+  [[nodiscard]] std::uint64_t now() const noexcept { return now_; }
 
   /// Records input from a socket, and returns whether it has the traffic to itself. Reading that one directly on
   /// every turn is faster than asking epoll first.

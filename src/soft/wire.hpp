@@ -18,22 +18,19 @@ inline constexpr std::uint32_t max_reads_in_flight = 128;
 
 /// Carries an established queue pair's requests and bytes. Any call into the queue pair may stop it, which closes
 /// the wire but does not destroy it.
-class Wire : public Source {
+class Wire : public Source, public device::Shortcut {
  public:
   using Source::Source;
 
   virtual void on_sends_posted() noexcept = 0;
   /// Also once a message that waits is to be dropped.
   virtual void on_receive_posted() noexcept = 0;
-  /// The send queue is empty.
-  virtual bool try_now(const rdma::SendRequest& request) noexcept = 0;
   /// The wait that `QueuePair::await_receive` began has run out.
   virtual void on_receive_overdue() noexcept = 0;
   /// Lets go of the peer and of all posted memory. Returns false if completed Sends are still on their way; the
   /// wire then calls `QueuePair::on_parted` later, unless it is destroyed first.
   virtual bool close() noexcept = 0;
 
-  virtual rdma::Taken take_now(std::byte /*first*/, std::span<std::byte> /*into*/) noexcept { return {}; }
   virtual void allow_large_frames() noexcept {}
   [[nodiscard]] virtual std::weak_ptr<Visitor> visitor() const noexcept { return {}; }
 };

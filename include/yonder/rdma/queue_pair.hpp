@@ -79,13 +79,6 @@ class YONDER_API QueuePair {
   Posted post_receive(std::span<const ReceiveRequest> requests) noexcept;
   /// Puts into words why `post_send` has just refused `request` with `error`.
   [[nodiscard]] Error explain(const SendRequest& request, Errc error) const;
-  /// Carries out a request within the call, with no completion, if the device can and nothing is queued before it.
-  /// Here `inlined` only says that the addresses are plain pointers, and goes with any opcode and size. Returns
-  /// false if the request has to be posted instead.
-  [[nodiscard]] bool try_now(const SendRequest& request) noexcept;
-  /// shm: copies the next Send to `into`, using no receive and no completion, if it is small, fits and starts with
-  /// the byte `first`, and all earlier ones have been polled.
-  [[nodiscard]] Taken take_now(std::byte first, std::span<std::byte> into) noexcept;
 
   /// Opens `slice` of `region` to the peer under a fresh `window.key()`, until it is invalidated or revoked or this
   /// queue pair stops. Returns true if that is done, and false if it took a send queue entry and completes as `id`.

@@ -95,11 +95,4 @@ struct Posted {
   Errc error = Errc::ok;
 };
 
-/// What `QueuePair::take_now` found.
-struct Taken {
-  enum class Found : std::uint8_t { send, nothing_yet, must_poll };
-  Found found = Found::must_poll;
-  std::uint32_t length = 0;
-};
-
 }  // namespace yonder::rdma

@@ -19,7 +19,6 @@ class QueueLink {
   void post(std::span<const rdma::ReceiveRequest> requests);
   /// Returns once the request has been carried out.
   void perform(const rdma::SendRequest& request) {
-    if (pair_->try_now(request)) return;
     post({&request, 1});
     wait_until([&] { return sends_in_flight == 0; });
   }

@@ -25,7 +25,9 @@ constexpr unsigned flag(bool set, unsigned bit) noexcept { return set ? bit : 0;
 }  // namespace
 
 std::vector<std::byte> StartFrame::encode() const {
-  const std::size_t length = private_data.size() + (enhanced ? enhancement_size : 0);
+  std::vector<std::byte> data = private_data;
+  if (proof_target) proof_target->append_to(data);
+  const std::size_t length = data.size() + (enhanced ? enhancement_size : 0);
   std::vector<std::byte> frame(header_size + length);
   Writer writer(frame.data());
   writer.put(as_bytes(key_of(reply)));
@@ -36,7 +38,7 @@ std::vector<std::byte> StartFrame::encode() const {
     writer.put<2>(reads_in | flag(peer_to_peer, high_flag) | flag(ready_by.send, low_flag));
     writer.put<2>(reads_out | flag(ready_by.write, high_flag) | flag(ready_by.read, low_flag));
   }
-  writer.put(private_data);
+  writer.put(data);
   return frame;
 }
 

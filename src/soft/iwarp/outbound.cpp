@@ -16,20 +16,17 @@ constexpr std::uint64_t weight_of_a_request = 4 << 10;
 
 }  // namespace
 
-bool Wire::try_now(const rdma::SendRequest& request) noexcept {
-  if (request.opcode != Opcode::send || !request.inlined || sending_ != Sending::nothing) return false;
-  std::uint64_t length = 0;
-  for (const rdma::Piece& piece : request.local) length += piece.length;
+bool Wire::stage_send(Bytes head, Bytes rest) noexcept {
+  const Gate::Section inside(reactor_.gate());
+  const std::size_t length = head.size() + rest.size();
   const auto fits = [&] { return length < encoder_.room(Verb::send) && !congested_ && !send_failed_; };
   if (!fits()) transmit();
   if (!pair_.ready() || !fits() || sending_ != Sending::nothing) return false;
 
   const Segment segment = untagged(Verb::send, length);
   std::byte* to = encoder_.stage(segment);
-  for (const rdma::Piece& piece : request.local) {
-    copy_bytes(to, pointer_to(piece.address), piece.length);
-    to += piece.length;
-  }
+  copy_bytes(to, head.data(), head.size());
+  copy_bytes(to + head.size(), rest.data(), rest.size());
   encoder_.seal(segment);
   holds_completed_ = true;
   on_sends_posted();

@@ -13,6 +13,9 @@ namespace {
 
 /// The bytes read in one call, so that other connections get their turn.
 constexpr std::size_t turn_budget = 512 << 10;
+/// In rough nanoseconds, and in a row. If the application leaves instead, the standby thread sends the proof.
+constexpr std::uint64_t quick_reply = 4'000;
+constexpr std::uint32_t quick_replies_to_hold = 8;
 constexpr std::chrono::seconds patience_for_sends{10};
 constexpr std::chrono::seconds patience_for_terminate{1};
 
@@ -94,10 +97,13 @@ void Wire::on_ready(std::uint32_t events) noexcept {
 
 bool Wire::poll() noexcept {
   sent_this_turn_ = false;
+  if (holds_proof_ && reactor_.now() - proof_asked_at_ < quick_reply) return true;
+  if (muted_ && !reactor_.is_sole_talker(*this)) set_muted(false);
   bool worked = dirty_ && transmit();
   if (pair_.ready() && !waiting_send_ && (readable_ || reactor_.is_sole_talker(*this)) && receive()) {
     worked = true;
-    if (dirty_) transmit();
+    if (dirty_) after_input();
+    if (!muted_) set_muted(reactor_.is_sole_talker(*this));
   }
   // Sends that wait for a receive are still delivered, unless a request of ours would wait with them.
   if ((hung_up_ || send_failed_) && waiting_send_ && !pair_.sends().empty()) [[unlikely]]
@@ -105,12 +111,36 @@ bool Wire::poll() noexcept {
   return worked;
 }
 
+bool Wire::owes_only_a_proof() const noexcept {
+  return answers_.size() == 1 && answers_.front().length == 0 && !answers_.front().atomic && encoder_.empty() &&
+         issued_ == pair_.sends().tail() && unproved_weight_ == 0;
+}
+
+void Wire::after_input() noexcept {
+  // Only the managed protocol, which sets large frames, is sure to send once more before it closes.
+  if (!large_frames_ || !reactor_.coalesces() || !owes_only_a_proof()) {
+    transmit();
+    return;
+  }
+  if (proof_asked_at_ != 0) quick_replies_ = 0;
+  holds_proof_ = quick_replies_ >= quick_replies_to_hold;
+  if (!holds_proof_) transmit();
+  proof_asked_at_ = rough_nanoseconds();
+}
+
+void Wire::note_reply() noexcept {
+  const bool quick = rough_nanoseconds() - std::exchange(proof_asked_at_, 0) < quick_reply;
+  quick_replies_ = quick ? std::min(quick_replies_ + 1, quick_replies_to_hold) : 0;
+}
+
 void Wire::flush() noexcept {
   sent_this_turn_ = false;
-  if (dirty_) transmit();
+  if (dirty_ && !holds_proof_) transmit();
 }
 
 bool Wire::park() noexcept {
+  holds_proof_ = false;
+  set_muted(false);
   sent_this_turn_ = false;
   return !(dirty_ || readable_ || hung_up_ || send_failed_) || !poll();
 }
@@ -118,6 +148,7 @@ bool Wire::park() noexcept {
 void Wire::on_sends_posted() noexcept {
   activate();
   dirty_ = true;
+  if (proof_asked_at_ != 0) note_reply();
   // The first post of a turn goes at once, for latency. The others go together at its end.
   if (!reactor_.coalesces() || !std::exchange(sent_this_turn_, true)) transmit();
 }
@@ -132,7 +163,15 @@ void Wire::on_receive_posted() noexcept {
 void Wire::on_receive_overdue() noexcept { refuse(Fault::no_receive, waiting_send_); }
 
 void Wire::update_watch() noexcept {
-  rewatch((waiting_send_ ? EPOLLRDHUP : EPOLLIN) | (congested_ ? EPOLLOUT : 0U));
+  const std::uint32_t input = muted_ ? 0U : EPOLLIN;
+  rewatch((waiting_send_ ? EPOLLRDHUP : input) | (congested_ ? EPOLLOUT : 0U));
+}
+
+void Wire::set_muted(bool muted) noexcept {
+  // Changing it takes a system call, so not for a loop that sleeps between inputs.
+  inputs_while_awake_ = muted ? inputs_while_awake_ + 1 : 0;
+  muted_ = inputs_while_awake_ > 2;
+  update_watch();
 }
 
 bool Wire::receive() noexcept {
@@ -162,6 +201,7 @@ bool Wire::receive() noexcept {
 
 /// Sends one list, and returns whether it did anything.
 bool Wire::transmit() noexcept {
+  holds_proof_ = false;
   if (congested_ || !may_send_ || send_failed_ || !pair_.ready()) {
     dirty_ = false;
     return false;
@@ -191,7 +231,7 @@ bool Wire::send_list() noexcept {
   const std::span<iovec> parts = encoder_.unsent();
   const int flags = MSG_NOSIGNAL | MSG_DONTWAIT | (large_frames_ ? 0 : MSG_EOR);
   const msghdr message{nullptr, 0, parts.data(), parts.size(), nullptr, 0, 0};
-  const ssize_t size = parts.size() == 1 ? send(socket_.get(), parts[0].iov_base, parts[0].iov_len, flags)
+  const ssize_t size = parts.size() == 1 ? ::send(socket_.get(), parts[0].iov_base, parts[0].iov_len, flags)
                                          : sendmsg(socket_.get(), &message, flags);
   if (size < 0 && errno != EAGAIN) {
     // The peer's last words, a Terminate perhaps, may still be waiting to be read.

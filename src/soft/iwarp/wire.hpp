@@ -23,7 +23,10 @@ class Wire final : public soft::Wire, private Decoder::Sink {
 
   void on_sends_posted() noexcept override;
   void on_receive_posted() noexcept override;
-  bool try_now(const rdma::SendRequest& request) noexcept override;
+  bool send(const std::byte* bytes, std::size_t size) noexcept override { return stage_send({}, {bytes, size}); }
+  bool send(Head head, const std::byte* rest, std::size_t size) noexcept override {
+    return stage_send(std::as_bytes(std::span(&head, 1)), {rest, size});
+  }
   void on_receive_overdue() noexcept override;
   bool close() noexcept override;
   void allow_large_frames() noexcept override { large_frames_ = true; }
@@ -62,11 +65,16 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   void nudge() noexcept;
   void on_hang_up(int error) noexcept;
   void update_watch() noexcept;
+  void set_muted(bool muted) noexcept;
+  [[nodiscard]] bool owes_only_a_proof() const noexcept;
+  void after_input() noexcept;
+  void note_reply() noexcept;
   /// Ends the connection with a Terminate. Returns false, for the decoder.
   bool refuse(Fault fault, std::optional<Segment> culprit = {}, std::optional<ReadRequest> read = {}) noexcept;
   std::vector<std::byte> last_bytes();
 
   // outbound.cpp
+  bool stage_send(Bytes head, Bytes rest) noexcept;
   void fill() noexcept;
   bool frame_request() noexcept;
   bool frame_bytes(Work& work) noexcept;
@@ -110,6 +118,9 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool may_send_;  ///< A responder waits for the initiator's first frame (RFC 5044, 7.1.2).
   bool large_frames_ = false;
   bool readable_ = false;
+  /// Input is found by reading on every turn, so the sender is spared the wake-up of our epoll.
+  bool muted_ = false;
+  unsigned inputs_while_awake_ = 0;
   bool resumed_ = false;    ///< The decoder may hold frames that a waiting Send has kept back.
   bool dirty_ = false;      ///< There may be something to frame or send.
   bool congested_ = false;  ///< The socket is full.
@@ -119,6 +130,12 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool send_failed_ = false;
   std::optional<Segment> waiting_send_;
   std::optional<Terminate> terminate_;
+
+  /// An application that answers each Write with a request at once gets the proof of placement sent with that
+  /// request, as TCP delays an acknowledgement. That halves the system calls of such an exchange.
+  bool holds_proof_ = false;
+  std::uint64_t proof_asked_at_ = 0;  ///< In rough nanoseconds, or 0 once a request has followed.
+  std::uint32_t quick_replies_ = 0;
 
   Sending sending_ = Sending::nothing;
   bool answer_first_ = true;

@@ -54,8 +54,8 @@ bool Wire::push_mark(const Work& work) noexcept {
                               (work.opcode == Opcode::write ? mark_write : 0),
                           0};
   std::memcpy(writer_.body(), &operands, sizeof(operands));
-  publish({Kind::mark, Place::cell, false, static_cast<std::uint16_t>(issued_), 0,
-           work.has_immediate ? work.immediate : 0});
+  publish(Record{Kind::mark, Place::cell, false, static_cast<std::uint16_t>(issued_), 0,
+                 work.has_immediate ? work.immediate : 0});
   in_lane_ = true;
   return true;
 }

@@ -23,8 +23,9 @@ inline constexpr std::uint32_t mark_write = 4;
 inline constexpr std::uint32_t send_wants_answer = 1;
 inline constexpr std::uint32_t send_is_marked = 2;
 
-/// Where a record's payload is.
-enum class Place : std::uint8_t { cell, ring, arena };
+/// Where a record's payload is. A `split` Send has four more bytes in front, in the cell, which keeps the rest
+/// aligned.
+enum class Place : std::uint8_t { cell, ring, split, arena };
 
 struct Record {
   Kind kind;
@@ -43,12 +44,28 @@ struct Operands {
   std::uint64_t second;  ///< What an atomic compares with, or the payload's key.
 };
 
+/// The compiler may not read shared memory a second time in place of the copy.
+template <class T>
+T snapshot(const void* shared) noexcept {
+  T copy;
+  std::memcpy(&copy, shared, sizeof(copy));
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  return copy;
+}
+
 /// One cache line, so a small message and its flag arrive together.
 struct alignas(64) Cell {
   /// The cell's number plus one. The release store publishes the rest, and the payload.
   std::atomic<std::uint32_t> sequence;
   Record record;
   std::array<std::byte, 48> body;
+
+  /// If it is a whole Send with no flags, and its payload is `Where`. Otherwise more than any record holds.
+  template <Place Where>
+  [[nodiscard]] std::size_t send_length() const noexcept {
+    const bool plain = record.kind == Kind::send && record.place == Where && record.last && record.key == 0;
+    return plain ? snapshot<std::uint32_t>(&record.length) : ~std::uint32_t{0};
+  }
 };
 static_assert(sizeof(Cell) == 64);
 
@@ -107,13 +124,27 @@ class LaneWriter {
     cell.sequence.store(++cells_, std::memory_order_release);
   }
 
- private:
+  /// Field by field: a record that is put together first is read back before its parts have been stored.
+  template <Place Where>
+  [[gnu::always_inline]] void publish_send(std::uint16_t number, std::uint32_t length) noexcept {
+    Cell& cell = lane_.cells[cells_ % Lane::cell_count];
+    cell.record.kind = Kind::send;
+    cell.record.place = Where;
+    cell.record.last = true;
+    cell.record.number = number;
+    cell.record.length = length;
+    cell.record.key = 0;
+    cell.sequence.store(++cells_, std::memory_order_release);
+  }
+
+  /// As `has_room`, by what was last seen of the reader.
   [[nodiscard]] bool fits(std::uint32_t payload) const noexcept {
     if (cells_ - static_cast<std::uint32_t>(consumed_) >= Lane::cell_count) return false;
     const std::uint32_t end = Lane::start_of_payload(bytes_, payload) + payload;
     return payload == 0 || end - static_cast<std::uint32_t>(consumed_ >> 32) <= Lane::ring_size;
   }
 
+ private:
   Lane& lane_;
   std::uint32_t cells_ = 0;
   std::uint32_t bytes_ = 0;
@@ -130,6 +161,15 @@ class LaneReader {
     return cell.sequence.load(std::memory_order_acquire) == cells_ + 1 ? &cell : nullptr;
   }
 
+  [[nodiscard]] const Cell* await(unsigned tries) const noexcept {
+    const Cell& cell = lane_.cells[cells_ % Lane::cell_count];
+    const std::uint32_t awaited = cells_ + 1;
+    for (; tries > 0; --tries) {
+      if (cell.sequence.load(std::memory_order_acquire) == awaited) return &cell;
+    }
+    return nullptr;
+  }
+
   /// `payload` is at most `Lane::largest_payload`.
   [[nodiscard]] const std::byte* ring_at(std::uint32_t payload) const noexcept {
     return &lane_.ring[Lane::start_of_payload(bytes_, payload) % Lane::ring_size];
@@ -137,7 +177,8 @@ class LaneReader {
 
   void consume(std::uint32_t payload = 0) noexcept {
     ++cells_;
-    bytes_ = Lane::start_of_payload(bytes_, payload) + static_cast<std::uint32_t>(round_up(payload, 64));
+    if (payload > 0)
+      bytes_ = Lane::start_of_payload(bytes_, payload) + static_cast<std::uint32_t>(round_up(payload, 64));
     lane_.consumed.store(std::uint64_t{bytes_} << 32 | cells_, std::memory_order_release);
   }
 

@@ -31,13 +31,17 @@ std::span<std::byte> PeerMemory::map_segment() {
 }
 
 bool PeerMemory::load(std::uint32_t key) noexcept {
+  direct_rights_ = Access::none;
   if (!keys_.as<KeyTable>().load(key, view_)) return false;
   start_ = nullptr;
   if (view_.segment_length == 0) return true;
   try {
     const std::span<std::byte> segment = map_segment();
     const std::uint64_t offset = view_.arena_offset - view_.segment_offset;
-    if (within(offset, view_.length, segment.size())) start_ = segment.data() + offset;
+    if (!within(offset, view_.length, segment.size())) return true;
+    start_ = segment.data() + offset;
+    if (view_.check(user_, view_.address, 0, Access::none) == Fault::none)
+      direct_rights_ = static_cast<Access>(view_.rights);
   } catch (...) {
     log::write(log::Area::shm, log::Level::warn, "cannot map the peer's memory, so the peer does the copying: {}",
                current_error().what());

@@ -21,12 +21,25 @@ class PeerMemory {
   /// For an address that the view has checked.
   [[nodiscard]] std::byte* at(std::uint64_t address) const noexcept { return start_ + (address - view_.address); }
 
+  /// For the queue pair that the peer's windows name.
+  void set_user(std::uint64_t queue_pair) noexcept { user_ = queue_pair; }
+  /// The memory, if the view is that of `key` and allows this. Whether the key is still live is not checked.
+  [[nodiscard]] std::byte* open(std::uint32_t key, std::uint64_t address, std::size_t size,
+                                Access wanted) const noexcept {
+    const std::uint64_t offset = address - view_.address;
+    const bool allowed = static_cast<std::uint32_t>(view_.guard.stamp) == key && allows(direct_rights_, wanted) &&
+                         within(offset, size, view_.length);
+    return allowed ? start_ + offset : nullptr;
+  }
+
  private:
   [[gnu::noinline]] bool load(std::uint32_t key) noexcept;
   std::span<std::byte> map_segment();
 
   KeyView view_;
   std::byte* start_ = nullptr;
+  Access direct_rights_ = Access::none;
+  std::uint64_t user_ = 0;
   Mapping keys_;
   Descriptor arena_;
   std::unordered_map<std::uint64_t, Mapping> segments_;

@@ -2,18 +2,6 @@
 #include "soft/shm/wire.hpp"
 
 namespace yonder::soft::shm {
-namespace {
-
-/// The compiler may not read shared memory a second time in place of the copy.
-template <class T>
-T snapshot(const void* shared) noexcept {
-  T copy;
-  std::memcpy(&copy, shared, sizeof(copy));
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  return copy;
-}
-
-}  // namespace
 
 inline Fault Wire::find_payload(const Cell& cell, const Record& record, const Operands& operands,
                                 Bytes& payload) noexcept {
@@ -21,7 +9,7 @@ inline Fault Wire::find_payload(const Cell& cell, const Record& record, const Op
     const std::uint32_t offset = record.kind == Kind::write ? sizeof(Operands) : 0;
     if (record.length > room_in_cell - offset) return Fault::bad_request;
     payload = {cell.body.data() + offset, record.length};
-  } else if (record.place == Place::ring) {
+  } else if (record.place <= Place::split) {
     if (record.length > Lane::largest_payload) return Fault::bad_request;
     payload = {reader_.ring_at(record.length), record.length};
   } else {
@@ -38,28 +26,31 @@ inline Fault Wire::find_payload(const Cell& cell, const Record& record, const Op
 
 /// Once the peer has ended, its buffers are its own again, so what was copied from them does not count.
 inline bool Wire::withdrawn(const Record& record) const noexcept {
-  if (record.place <= Place::ring) [[likely]]
+  if (record.place <= Place::split) [[likely]]
     return false;
   order_loads();
   return peer_ended();
 }
 
-inline Fault Wire::take_send(const Record& record, Bytes payload) noexcept {
-  send_wants_answer_ = send_wants_answer_ || record.place > Place::ring || (record.key & send_wants_answer) != 0;
+inline Fault Wire::take_send(const Cell& cell, const Record& record, Bytes payload) noexcept {
+  send_wants_answer_ = send_wants_answer_ || record.place > Place::split || (record.key & send_wants_answer) != 0;
   const Receive* receive = dropping_ ? nullptr : pair_.await_receive();
   if (receive == nullptr) [[unlikely]]
     return miss_send(record);
-  if (record.length > receive->local.length - received_bytes_) [[unlikely]] {
+  const Bytes head(cell.body.data(), record.place == Place::split ? sizeof(Head) : 0);
+  if (head.size() + record.length > receive->local.length - received_bytes_) [[unlikely]] {
     pair_.complete_receive(0, Errc::message_too_large);
     return Fault::too_long;
   }
-  if (!pair_.memory().scatter(receive->local, received_bytes_, payload)) [[unlikely]] {
+  const auto head_size = static_cast<std::uint32_t>(head.size());
+  if (!pair_.memory().scatter(receive->local, received_bytes_, head) ||
+      !pair_.memory().scatter(receive->local, received_bytes_ + head_size, payload)) [[unlikely]] {
     pair_.complete_receive(0, Errc::local_access);
     pair_.stop_for_local_memory({});
     return Fault::none;
   }
   if (withdrawn(record)) return Fault::none;
-  received_bytes_ += record.length;
+  received_bytes_ += head_size + record.length;
   if (!record.last) return Fault::none;
   pair_.complete_receive(std::exchange(received_bytes_, 0));
   return std::exchange(send_wants_answer_, false) ? owe({Kind::write, record.number, 0, 0, 0}) : Fault::none;
@@ -81,29 +72,10 @@ void Wire::take_mark(const Record& record, const Operands& operands) noexcept {
   if ((operands.first & mark_write) != 0) noticed_ = 0;
 }
 
-[[gnu::flatten]] rdma::Taken Wire::take_now(std::byte first, std::span<std::byte> into) noexcept {
-  const Cell* cell = reader_.peek();
-  if (cell == nullptr) {
-    if ((unannounced_ & wants_records) != 0) flush();
-    return {rdma::Taken::Found::nothing_yet};
-  }
-  const auto record = snapshot<Record>(&cell->record);
-  if (record.kind != Kind::send || record.place != Place::cell || !record.last || record.key != 0 ||
-      record.length == 0 || record.length > std::min<std::size_t>(into.size(), room_in_cell) ||
-      cell->body[0] != first || received_bytes_ != 0 || blocked_) {
-    return {};
-  }
-  copy_bytes(into.data(), cell->body.data(), record.length);
-  reader_.consume();
-  wake_up();
-  changed(wants_room);
-  return {rdma::Taken::Found::send, record.length};
-}
-
 bool Wire::receive() noexcept {
   bool worked = false;
-  // A small record counts as 16 KiB, so the application gets at most 64 at a time.
-  for (budget_ = turn_budget; budget_ > 0; budget_ -= 16 << 10) {
+  budget_ = turn_budget;
+  for (unsigned left = records_per_poll_; left > 0 && budget_ > 0; --left) {
     const Cell* cell = reader_.peek();
     if (cell == nullptr) break;
     const auto record = snapshot<Record>(&cell->record);
@@ -115,7 +87,7 @@ bool Wire::receive() noexcept {
     Fault fault = question ? take_question(record, operands) : find_payload(*cell, record, operands, payload);
     if (fault == Fault::none && !question) {
       switch (record.kind) {
-        case Kind::send: fault = take_send(record, payload); break;
+        case Kind::send: fault = take_send(*cell, record, payload); break;
         case Kind::write: fault = take_write(record, operands, payload); break;
         case Kind::response:
         case Kind::acknowledgement: fault = take_answer(record, payload); break;
@@ -127,7 +99,9 @@ bool Wire::receive() noexcept {
       refuse(fault, record.number);
     if (blocked_ || !pair_.ready() || withdrawn(record)) [[unlikely]]
       break;
-    reader_.consume(record.place == Place::ring ? static_cast<std::uint32_t>(payload.size()) : 0);
+    reader_.consume(record.place == Place::ring || record.place == Place::split
+                        ? static_cast<std::uint32_t>(payload.size())
+                        : 0);
     budget_ -= static_cast<std::int64_t>(payload.size());
     worked = true;
   }

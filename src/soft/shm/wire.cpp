@@ -12,6 +12,7 @@ Wire::Wire(QueuePair& pair, std::shared_ptr<Session> session, PeerMemory peer, s
            bool light)
     : soft::Wire(pair.reactor()),
       pair_(pair),
+      gate_(reactor_.gate()),
       out_(session->out),
       in_(session->in),
       writer_(out_),
@@ -21,6 +22,7 @@ Wire::Wire(QueuePair& pair, std::shared_ptr<Session> session, PeerMemory peer, s
       light_(light),
       lazy_(reactor_.has_standby()),
       session_(std::move(session)) {
+  peer_.set_user(peer_number_);
   watch(session_->socket, EPOLLIN);
   activate();
 }
@@ -30,6 +32,7 @@ Wire::~Wire() { unwatch(); }
 void Wire::on_ready(std::uint32_t /*events*/) noexcept {
   if (!session_->drain()) {
     hung_up_ = true;
+    stop_dashes();
     unwatch();
   }
   wake_up();
@@ -45,7 +48,8 @@ bool Wire::poll() noexcept {
   if (unannounced_ != 0) flush();
   // Looked at first: whatever the peer wrote before it ended is then seen below.
   const bool ended = peer_ended();
-  bool worked = !blocked_ && reader_.peek() != nullptr && receive();
+  bool worked = !blocked_ && reader_.peek() != nullptr && (records_per_poll_ == 0 || receive());
+  if (worked) records_per_poll_ = std::min(2 * records_per_poll_ + 1, most_per_poll);
   if (!answers_.empty() || issued_ != pair_.sends().tail()) worked = transmit() || worked;
   if (ended && !worked) [[unlikely]]
     follow_peer_end();
@@ -61,6 +65,7 @@ void Wire::flush() noexcept {
 bool Wire::park() noexcept {
   out_.sleeps.exchange(out_of_room_ ? wants_records | wants_room : wants_records, std::memory_order_acq_rel);
   asleep_ = true;
+  stop_dashes();
   if (!poll()) return true;
   stop_sleeping();
   return false;
@@ -106,6 +111,8 @@ void Wire::follow_peer_end() noexcept {
 }
 
 bool Wire::close() noexcept {
+  hung_up_ = true;
+  stop_dashes();
   unwatch();
   session_->end(ending_);
   pair_.domain().drop_visitor(*session_);

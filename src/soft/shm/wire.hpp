@@ -7,8 +7,8 @@
 namespace yonder::soft::shm {
 
 /// The shm wire. A request for memory in the peer's arena is carried out here, once all before it are done. The
-/// rest go through the lanes. The parts are in wire.cpp (sleep and the end), direct.cpp, initiator.cpp and
-/// target.cpp.
+/// rest go through the lanes. The parts are in wire.cpp (sleep and the end), shortcut.cpp, direct.cpp,
+/// initiator.cpp and target.cpp.
 class Wire final : public soft::Wire {
  public:
   /// `light` says that both sides have heavy barriers.
@@ -22,18 +22,29 @@ class Wire final : public soft::Wire {
 
   void on_sends_posted() noexcept override;
   void on_receive_posted() noexcept override;
-  bool try_now(const rdma::SendRequest& request) noexcept override;
-  rdma::Taken take_now(std::byte first, std::span<std::byte> into) noexcept override;
   void on_receive_overdue() noexcept override;
   bool close() noexcept override;
   [[nodiscard]] std::weak_ptr<Visitor> visitor() const noexcept override { return session_; }
 
+  bool write(std::uint32_t key, std::uint64_t address, const std::byte* from, std::size_t size) noexcept override;
+  bool read(std::uint32_t key, std::uint64_t address, std::byte* into, std::size_t size) noexcept override;
+  bool fetch_add(std::uint32_t key, std::uint64_t address, std::byte* before,
+                 std::uint64_t addend) noexcept override;
+  bool compare_swap(std::uint32_t key, std::uint64_t address, std::byte* before, std::uint64_t desired,
+                    std::uint64_t expected) noexcept override;
+  bool send(const std::byte* bytes, std::size_t size) noexcept override;
+  bool send(Head head, const std::byte* rest, std::size_t size) noexcept override;
+  Taken take(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept override;
+
  private:
   /// Long copies go in pieces of this size, and check the key for each, so that a revoke can finish.
-  static constexpr std::uint32_t piece_size = 256 << 10;
+  static constexpr std::uint32_t piece_size = longest_copy;
   /// The bytes moved in one call, so that other connections get their turn.
   static constexpr std::int64_t turn_budget = 1 << 20;
   static constexpr std::uint32_t room_in_cell = sizeof(Cell::body);
+  static constexpr std::uint32_t room_behind_head = room_in_cell - sizeof(Head);
+  static constexpr unsigned tries_before_flush = 512;
+  static constexpr unsigned most_per_poll = 64;
 
   /// What the peer is owed, in the order of its requests.
   struct Answer {
@@ -61,6 +72,10 @@ class Wire final : public soft::Wire {
     if (asleep_) [[unlikely]]
       stop_sleeping();
   }
+  /// No store unless dashes were possible: on other gates, a dash reads the flag from outside.
+  void stop_dashes() noexcept {
+    if (dashing_) dashing_ = false;
+  }
   [[gnu::noinline]] void stop_sleeping() noexcept;
   /// The lanes have changed in a way that a peer sleeping with `wish` cares about.
   void changed(std::uint32_t wish) noexcept {
@@ -79,10 +94,32 @@ class Wire final : public soft::Wire {
   Fault reach(rdma::Opcode opcode, std::uint32_t key, std::uint64_t address, std::uint32_t length) noexcept;
   bool carry_out(const Direct& direct) noexcept;
   bool advance_directly(const Work& work) noexcept;
-  /// A copy for each opcode, since this is most of the cost of a small operation.
+
+  // shortcut.cpp. What ends a dash, or is `in_full`, is entered inside one and leaves it.
+  bool dash() noexcept;
+  bool end_dash() noexcept;
+  bool end_dash(std::uint32_t wish) noexcept;
+  [[gnu::noinline]] bool flush_and_end_dash() noexcept;
+  void prepare_dashes() noexcept;
+  [[nodiscard]] bool still_allowed() const noexcept;
+  bool hold(std::uint32_t key) noexcept;
+  bool unhold() noexcept;
+  [[gnu::noinline]] bool end_write(std::byte* to, const std::byte* from, std::size_t size) noexcept;
+  [[gnu::noinline]] bool end_read(std::byte* into, std::byte* from, std::size_t size) noexcept;
+  [[gnu::noinline]] bool undo_read(std::byte* into, std::size_t size) noexcept;
   template <rdma::Opcode Which>
-  [[gnu::noinline]] bool copy_now(const rdma::SendRequest& request) noexcept;
-  [[gnu::noinline]] bool send_now(const rdma::SendRequest& request) noexcept;
+  bool change_word(std::uint32_t key, std::uint64_t address, std::byte* before, std::uint64_t operand,
+                   std::uint64_t compare) noexcept;
+  template <rdma::Opcode Which>
+  [[gnu::noinline]] bool copy_in_full(std::uint32_t key, std::uint64_t address, std::byte* local,
+                                      std::size_t size) noexcept;
+  [[gnu::noinline]] bool access_in_full(const Direct& direct) noexcept;
+  [[gnu::noinline]] bool send_in_full(Head head, const std::byte* rest, std::size_t size) noexcept;
+  Taken end_take(Taken taken) noexcept;
+  [[gnu::noinline]] Taken flush_and_end_take(Taken taken) noexcept;
+  [[gnu::noinline]] Taken take_in_full(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept;
+  /// A Send that is no request takes the number of one that has completed.
+  [[nodiscard]] std::uint16_t spare_number() const noexcept { return static_cast<std::uint16_t>(issued_ - 1); }
 
   // initiator.cpp
   [[gnu::noinline]] bool transmit() noexcept;
@@ -116,7 +153,7 @@ class Wire final : public soft::Wire {
   [[gnu::noinline]] bool receive() noexcept;
   Fault find_payload(const Cell& cell, const Record& record, const Operands& operands, Bytes& payload) noexcept;
   [[nodiscard]] bool withdrawn(const Record& record) const noexcept;
-  Fault take_send(const Record& record, Bytes payload) noexcept;
+  Fault take_send(const Cell& cell, const Record& record, Bytes payload) noexcept;
   [[gnu::noinline]] Fault miss_send(const Record& record) noexcept;
   [[gnu::noinline]] void take_mark(const Record& record, const Operands& operands) noexcept;
   Fault place_write(const Record& record, const Operands& operands, Bytes payload) noexcept;
@@ -127,6 +164,7 @@ class Wire final : public soft::Wire {
   bool advance_answer() noexcept;
 
   QueuePair& pair_;
+  Gate& gate_;
   Lane& out_;
   Lane& in_;
   LaneWriter writer_;
@@ -136,8 +174,9 @@ class Wire final : public soft::Wire {
   const bool light_;
   /// The fence that makes a wake-up certain may wait for the next turn, since the standby thread ensures one.
   const bool lazy_;
+  bool dashing_ = false;  ///< It is awake, polled and not hung up, and needs no fences.
   bool asleep_ = false;
-  bool hung_up_ = false;
+  bool hung_up_ = false;  ///< Either side has.
   bool blocked_ = false;  ///< A Send waits for a receive.
   bool out_of_room_ = false;
   std::uint32_t unannounced_ = 0;
@@ -151,6 +190,8 @@ class Wire final : public soft::Wire {
   RingQueue<std::uint64_t> questions_{max_reads_in_flight};
   std::uint32_t answered_bytes_ = 0;
 
+  /// The records that a poll may handle. 0 after a `take`, since another is cheaper than a receive; then doubling.
+  unsigned records_per_poll_ = most_per_poll;
   std::uint32_t received_bytes_ = 0;
   bool send_wants_answer_ = false;
   bool dropping_ = false;                 ///< The rest of a Send that found no receive.

@@ -32,7 +32,6 @@ class Wire final : public soft::Wire {
 
   void on_sends_posted() noexcept override;
   void on_receive_posted() noexcept override;
-  bool try_now(const rdma::SendRequest& /*request*/) noexcept override { return false; }
   void on_receive_overdue() noexcept override {}
   bool close() noexcept override;
 

@@ -291,7 +291,7 @@ TEST_P(Queues, CopyInlinedBytesDuringThePostAndMayWorkWithinTheCall) {
                                 .remote_key = target.key,
                                 .remote_address = target.address + 200,
                                 .local = {&piece, 1}};
-        if (!client.pair->try_now(write)) client.post(write, piece);
+        client.post(write, piece);
         client.post({.id = 2, .inlined = true}, piece);
         fill_with(bytes, 0);
         client.expect_completion(*client.sends, 2);

@@ -1,7 +1,0 @@
-#include "rdma/shortcut.hpp"
-
-namespace yonder::rdma {
-
-Shortcut* shortcut_of(QueuePair& /*pair*/) noexcept { return nullptr; }
-
-}  // namespace yonder::rdma
