@@ -78,6 +78,7 @@ class Engine final : public device::Engine, public std::enable_shared_from_this<
   bool arm(bool sleeping) noexcept override;
   void disarm() noexcept override;
 
+  [[nodiscard]] bool shared() const noexcept { return shared_; }
   /// Holds nothing unless the engine is shared. The rest of this class needs it held.
   [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() noexcept {
     if (!shared_) [[likely]] {

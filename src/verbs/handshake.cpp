@@ -1,4 +1,6 @@
 // Connects a queue pair. We move it through its states ourselves, as librdmacm would ignore the tuning.
+#include <endian.h>
+
 #include "base/thread.hpp"
 #include "verbs/failure.hpp"
 #include "verbs/linked_pair.hpp"
@@ -16,8 +18,11 @@ void LinkedPair::tune(ibv_qp_attr& attributes) {
     }
     attributes.min_rnr_timer = tuning_.rnr_timer;
     attributes.max_dest_rd_atomic = std::min(attributes.max_dest_rd_atomic, reads_in_);
-    facts_.peer = rdma::Endpoint{path.dlid, gid_from(held_->identifier->get()->route.addr.addr.ibaddr.dgid),
-                                 attributes.dest_qp_num, attributes.rq_psn & rdma::max_number};
+    const rdma_route& route = held_->identifier->get()->route;
+    facts_.peer = rdma::Endpoint{path.dlid, gid_from(route.addr.addr.ibaddr.dgid), attributes.dest_qp_num,
+                                 attributes.rq_psn & rdma::max_number};
+    // On RoCE, the LIDs of a path record are undefined.
+    if (path.dlid != 0 && route.num_paths > 0) facts_.local.lid = be16toh(route.path_rec->slid);
     facts_.mtu = 128U << attributes.path_mtu;
     path.sl = tuning_.service_level.value_or(path.sl);
     path.grh.traffic_class = tuning_.traffic_class.value_or(path.grh.traffic_class);

@@ -1,7 +1,5 @@
 #include "verbs/linked_pair.hpp"
 
-#include <endian.h>
-
 #include "base/log.hpp"
 #include "base/thread.hpp"
 #include "verbs/failure.hpp"
@@ -44,9 +42,8 @@ LinkedPair::LinkedPair(std::shared_ptr<Engine> owner, const device::QueuePairSet
   tuning_ = link.tuning;
   proof_target_ = link.proof_target;
 
-  const rdma_route& route = held_->identifier->get()->route;
-  facts_.local.gid = traits_.iwarp ? rdma::Gid::of(local_) : gid_from(route.addr.addr.ibaddr.sgid);
-  if (route.num_paths > 0) facts_.local.lid = be16toh(route.path_rec->slid);
+  facts_.local.gid =
+      traits_.iwarp ? rdma::Gid::of(local_) : gid_from(held_->identifier->get()->route.addr.addr.ibaddr.sgid);
 }
 
 LinkedPair::~LinkedPair() {

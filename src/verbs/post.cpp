@@ -1,8 +1,6 @@
 // Turns requests into work requests.
 #include <endian.h>
 
-#include <algorithm>
-
 #include "verbs/addressing.hpp"
 #include "verbs/chain.hpp"
 #include "verbs/failure.hpp"
@@ -38,7 +36,7 @@ class Chain : public BasicChain<ibv_send_wr> {
   }
 };
 
-inline Errc QueuePair::append(Chain& chain, const rdma::SendRequest& request) noexcept {
+[[gnu::always_inline]] inline Errc QueuePair::append(Chain& chain, const rdma::SendRequest& request) noexcept {
   if (sends_->full()) return Errc::queue_full;
   if (request.local.size() > limits.send_list_length) return Errc::invalid_argument;
   ibv_send_wr& native = chain.add(sends_->next_native_id());
@@ -180,7 +178,39 @@ inline void QueuePair::submit(Chain& chain) noexcept {
   if (const int error = ibv_post_send(native_, first, &refused)) post_failed("ibv_post_send", error);
 }
 
+inline bool QueuePair::is_plain(const rdma::SendRequest& request) const noexcept {
+  if (engine().shared() || state_ != State::ready_to_send || type != rdma::QueuePairType::reliable ||
+      traits_.expansion > 1 || request.local.size() != 1 || request.opcode > Opcode::read || reads_out_ == 0 ||
+      request.fenced || request.solicited || request.immediate || sends_->full()) {
+    return false;
+  }
+  const std::uint32_t most =
+      request.inlined ? (request.opcode == Opcode::read ? 0 : limits.inline_size) : request_size_;
+  return request.local.front().length - 1 < most;
+}
+
 rdma::Posted QueuePair::post_send(std::span<const rdma::SendRequest> requests) noexcept {
+  if (requests.size() != 1 || !is_plain(requests.front())) return post_chain(requests);
+  static constexpr std::array opcodes{IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ};
+  const rdma::SendRequest& request = requests.front();
+  const rdma::Piece& only = request.local.front();
+  ibv_sge piece{only.address, only.length, only.key};
+  ibv_send_wr native;  // As in a chain, only what the device reads is written.
+  native.wr_id = sends_->next_native_id();
+  native.next = nullptr;
+  native.sg_list = &piece;
+  native.num_sge = 1;
+  native.opcode = opcodes[static_cast<std::size_t>(request.opcode)];
+  native.send_flags =
+      (request.signalled ? unsigned{IBV_SEND_SIGNALED} : 0) | (request.inlined ? unsigned{IBV_SEND_INLINE} : 0);
+  native.wr.rdma = {request.remote_address, request.remote_key};
+  sends_->push(request.id, request.opcode, request.signalled).suspect = request.inlined ? ibv_sge{} : piece;
+  ibv_send_wr* refused = nullptr;
+  if (const int error = ibv_post_send(native_, &native, &refused)) post_failed("ibv_post_send", error);
+  return {1, Errc::ok};
+}
+
+rdma::Posted QueuePair::post_chain(std::span<const rdma::SendRequest> requests) noexcept {
   const auto lock = engine().lock();
   if (state_ < State::ready_to_send) return {0, Errc::invalid_state};
   Chain chain;

@@ -93,6 +93,10 @@ class QueuePair : public device::QueuePair, public Hook<Engine>, protected Clien
   void suffer(const Damage& damage, const Error& error) noexcept final;
   void create_native(const rdma::QueueLimits& wanted);
 
+  /// Whether it is a Send, Write or Read of one piece that needs no lock and no adapting. Alone, it skips the
+  /// chain.
+  [[nodiscard]] bool is_plain(const rdma::SendRequest& request) const noexcept;
+  [[gnu::noinline]] rdma::Posted post_chain(std::span<const rdma::SendRequest> requests) noexcept;
   Errc append(Chain& chain, const rdma::SendRequest& request) noexcept;
   Errc extend(ibv_send_wr& native, const rdma::SendRequest& request, std::uint64_t size) const noexcept;
   Errc adapt(Chain& chain, const rdma::SendRequest& request) noexcept;

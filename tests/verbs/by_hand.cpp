@@ -94,12 +94,14 @@ TEST(LabRxe, ThePortSpaceIsTheOneChosenAndBothEndsKnowEachOthersEndpoints) {
 TEST(LabRxe, TheOptionsOfAMoveReachTheDevice) {
   alone([] {
     Loopback loop;
-    rdma::QueuePair& pair = make_by_hand(loop, loop.client, {.path = {.hop_limit = 9}, .psn = 0x123456});
+    rdma::QueuePair& pair = make_by_hand(loop, loop.client, {.psn = 0x123456});
     const rdma::Endpoint peer = make_by_hand(loop, loop.server).endpoint();
-    pair.connect_to(peer, {.access = Access::read,
-                           .reads_in_flight = 4,
-                           .timeout = 268ms,
-                           .tuning = {.retry_count = 3, .rnr_retry_count = 2, .rnr_timer = 5, .path_mtu = 512}});
+    pair.connect_to(
+        peer, {.access = Access::read,
+               .reads_in_flight = 4,
+               .timeout = 268ms,
+               .tuning = {
+                   .retry_count = 3, .rnr_retry_count = 2, .rnr_timer = 5, .path_mtu = 512, .traffic_class = 104}});
     const ibv_qp_attr now = attributes_of(pair);
     EXPECT_EQ(now.qp_state, IBV_QPS_RTS);
     EXPECT_EQ(now.sq_psn, 0x123456U);
@@ -107,7 +109,7 @@ TEST(LabRxe, TheOptionsOfAMoveReachTheDevice) {
     EXPECT_EQ(now.dest_qp_num, peer.number);
     EXPECT_EQ(now.qp_access_flags, unsigned{IBV_ACCESS_REMOTE_READ});
     EXPECT_EQ(now.path_mtu, IBV_MTU_512);
-    EXPECT_EQ(now.ah_attr.grh.hop_limit, 9);
+    EXPECT_EQ(now.ah_attr.grh.traffic_class, 104);
     EXPECT_EQ((std::array<int, 6>{now.timeout, now.retry_cnt, now.rnr_retry, now.min_rnr_timer, now.max_rd_atomic,
                                   now.max_dest_rd_atomic}),
               (std::array{14, 3, 2, 5, 4, 4}));

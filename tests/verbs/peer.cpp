@@ -2,13 +2,16 @@
 //
 //   lab_peer serve ADDRESS CONNECTIONS [crc]    prints its address, and serves that many connections at once
 //   lab_peer visit ADDRESS CONNECTIONS LARGEST [crc]
+//   lab_peer cut-off serve|visit ADDRESS        see be_cut_off
 //   lab_peer pingpong TYPE PORT SIZE ROUNDS     see pingpong.hpp
 //
 // On each connection, the visitor has messages of up to LARGEST bytes echoed, and writes and reads the server's
 // memory. It ends the last connection with a write under a wrong key.
+#include <filesystem>
 #include <iostream>
 
 #include "pingpong.hpp"
+#include "support/checks.hpp"
 #include "support/memory.hpp"
 #include "yonder/yonder.hpp"
 
@@ -90,6 +93,43 @@ void run_visitor(const std::string& address, std::size_t count, std::size_t larg
           "a wrong key was accepted");
 }
 
+/// Three connections with only a receive pending, which must fail in time once the file `dropping` exists. The
+/// server prints its address, and then its peers' ports.
+void be_cut_off(bool server, const std::string& address) {
+  const ConnectionOptions options{.keepalive = 2s};
+  Context context;
+  const auto pause = [&] { context.sleep(10ms).wait(); };
+  std::optional<Listener> listener;
+  if (server)
+    std::cout << listener.emplace(context.listen(address, {.connection = options})).address() << std::endl;
+  std::vector<Connection> peers;
+  Results receives;
+  std::string ports = "ports";
+  while (peers.size() < 3) {
+    Connection& peer = peers.emplace_back((server ? listener->accept() : context.connect(address, options)).wait());
+    peer.send("hello").wait();
+    peer.receive().wait();
+    receives.start(peer.receive_into(context.allocate(64 * kib)));
+    ports += ' ' + std::to_string(peer.peer_address().port);
+  }
+  require(testing::AssertionResult(receives.ended() == 0), "a connection ended before its link was cut");
+  std::cout << ports << std::endl;
+  while (!std::filesystem::exists("dropping")) pause();
+  const auto deadline = Clock::now() + options.keepalive + limit(300ms);
+  for (; !receives.all_ended(); pause()) {
+    require(testing::AssertionResult(Clock::now() < deadline), "a dead link was not noticed in time");
+  }
+  for (const Error& error : receives.failures()) std::cerr << error.what() << '\n';
+  require(testing::AssertionResult(errc_of(receives[0]) == Errc::peer_silent && receives.failures().size() == 3),
+          "the receives ended wrongly");
+  peers.clear();
+  listener.reset();
+  for (const auto freed_by = Clock::now() + limit(5s); context.domain().pool_statistics().bytes_in_use > 0;
+       pause()) {
+    require(testing::AssertionResult(Clock::now() < freed_by), "the pool did not get its memory back");
+  }
+}
+
 }  // namespace
 }  // namespace yonder::test
 
@@ -98,6 +138,8 @@ int main(int count, char** arguments) try {
   const bool crc = std::erase(words, "crc") > 0;
   if (words.at(0) == "serve") {
     yonder::test::run_server(words.at(1), std::stoul(words.at(2)), crc);
+  } else if (words.at(0) == "cut-off") {
+    yonder::test::be_cut_off(words.at(1) == "serve", words.at(2));
   } else if (words.at(0) == "pingpong") {
     const auto number = [&](std::size_t index) { return static_cast<std::uint16_t>(std::stoul(words.at(index))); };
     yonder::test::play_pingpong(words.at(1), number(2), number(3), number(4));
