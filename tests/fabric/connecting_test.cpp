@@ -31,33 +31,36 @@ void expect_send_arrives(Node& node, QueuePair& from, QueuePair& to) {
 
 TEST_P(ByHand, AFullMeshOfProcessesConnectsFromLinesOfText) {
   constexpr std::size_t count = 4;
-  const auto step = [](std::size_t from, std::size_t to) { return std::to_string(from) + " to " + std::to_string(to); };
+  const auto step = [](std::size_t from, std::size_t to) {
+    return std::to_string(from) + " to " + std::to_string(to);
+  };
   std::vector<Role> roles;
   for (std::size_t own = 0; own < count; ++own) {
     roles.push_back({std::to_string(own), [=] {
-      Node node(GetParam().transport);
-      std::vector<QueuePair*> pairs;
-      for (std::size_t other = 0; other < count; ++other) {
-        pairs.push_back(&node.pair());
-        announce(step(own, other), pairs[other]->endpoint().to_string());
-      }
-      const MemoryRegion& into = node.region(count * page);
-      const MemoryRegion& from = node.pattern(page, own);
-      for (std::size_t other = 0; other < count; ++other) {
-        if (other == own) continue;
-        pairs[other]->connect_to(Endpoint::parse(sleep_until(step(other, own))));
-        post_receive(*pairs[other], other, into.piece(other * page, page));
-        post_send(*pairs[other], {}, from.piece(0, page));
-      }
-      for (std::size_t i = 1; i < count; ++i) {
-        node.expect(node.sends, 0);
-        const Completion received = node.next(node.receives);
-        EXPECT_TRUE(has_pattern(into.bytes().subspan(received.id * page, page), received.id));
-        EXPECT_EQ(pairs[received.id]->transport(), node.transport);
-      }
-      announce("done " + std::to_string(own));
-      for (std::size_t other = 0; other < count; ++other) node.serve_until("done " + std::to_string(other));
-    }});
+                       Node node(GetParam().transport);
+                       std::vector<QueuePair*> pairs;
+                       for (std::size_t other = 0; other < count; ++other) {
+                         pairs.push_back(&node.pair());
+                         announce(step(own, other), pairs[other]->endpoint().to_string());
+                       }
+                       const MemoryRegion& into = node.region(count * page);
+                       const MemoryRegion& from = node.pattern(page, own);
+                       for (std::size_t other = 0; other < count; ++other) {
+                         if (other == own) continue;
+                         pairs[other]->connect_to(Endpoint::parse(sleep_until(step(other, own))));
+                         post_receive(*pairs[other], other, into.piece(other * page, page));
+                         post_send(*pairs[other], {}, from.piece(0, page));
+                       }
+                       for (std::size_t i = 1; i < count; ++i) {
+                         node.expect(node.sends, 0);
+                         const Completion received = node.next(node.receives);
+                         EXPECT_TRUE(has_pattern(into.bytes().subspan(received.id * page, page), received.id));
+                         EXPECT_EQ(pairs[received.id]->transport(), node.transport);
+                       }
+                       announce("done " + std::to_string(own));
+                       for (std::size_t other = 0; other < count; ++other)
+                         node.serve_until("done " + std::to_string(other));
+                     }});
   }
   play(roles);
 }
@@ -189,25 +192,25 @@ TEST_P(SoftByHand, AMistypedEndpointIsNamedWithItsCause) {
 
 TEST_P(SoftByHand, ConnectingNeverWaitsForAStoppedPeer) {
   const Role peer{"peer", [] {
-    Node node(GetParam().transport);
-    QueuePair& pair = node.pair();
-    announce("peer's", pair.endpoint().to_string());
-    pair.connect_to(Endpoint::parse(sleep_until("ours")));
-    post_receive(pair, 1, node.region(page).piece(0, page));
-    node.expect(node.receives, 1);
-  }};
+                    Node node(GetParam().transport);
+                    QueuePair& pair = node.pair();
+                    announce("peer's", pair.endpoint().to_string());
+                    pair.connect_to(Endpoint::parse(sleep_until("ours")));
+                    post_receive(pair, 1, node.region(page).piece(0, page));
+                    node.expect(node.receives, 1);
+                  }};
   const Role own{"own", [] {
-    Node node(GetParam().transport);
-    QueuePair& pair = node.pair();
-    const Endpoint theirs = Endpoint::parse(sleep_until("peer's"));
-    freeze("peer");
-    pair.connect_to(theirs);
-    post_send(pair, {}, node.region(page).piece(0, 8));
-    announce("ours", pair.endpoint().to_string());
-    thaw("peer");
-    node.expect(node.sends, 0);
-    node.serve_until("peer ended");
-  }};
+                   Node node(GetParam().transport);
+                   QueuePair& pair = node.pair();
+                   const Endpoint theirs = Endpoint::parse(sleep_until("peer's"));
+                   freeze("peer");
+                   pair.connect_to(theirs);
+                   post_send(pair, {}, node.region(page).piece(0, 8));
+                   announce("ours", pair.endpoint().to_string());
+                   thaw("peer");
+                   node.expect(node.sends, 0);
+                   node.serve_until("peer ended");
+                 }};
   play({peer, own});
 }
 
@@ -233,7 +236,9 @@ TEST_P(SoftByHand, ManyPairsThatConnectAtOnceGetOneConnectionEachAndLeaveNothing
     }
     for (std::size_t i = 0; i < 2 * couples; ++i) node.expect(node.receives, 0);
     // An end has a socket, and on shm the peer's memory.
-    node.serve_until([&] { return open_descriptors() == unconnected + 2 * couples * (node.transport == Transport::shm ? 2 : 1); });
+    node.serve_until([&] {
+      return open_descriptors() == unconnected + 2 * couples * (node.transport == Transport::shm ? 2 : 1);
+    });
     for (QueuePair* pair : pairs) node.destroy(*pair);
     node.serve_until([&] { return open_descriptors() == before; });
   });
@@ -281,7 +286,8 @@ TEST_P(SoftByHand, APairKeepsItsNumberAndReceivesWhenItTakesALink) {
 
 TEST_P(SoftByHand, ThreadsOfASharedEngineConnectAndSendAtOnce) {
   alone([] {
-    Node node(GetParam().transport, host_address(), {.threading = rdma::Threading::shared, .standby = Standby::always});
+    Node node(GetParam().transport, host_address(),
+              {.threading = rdma::Threading::shared, .standby = Standby::always});
     const auto work = [&node] {
       rdma::CompletionQueue queue(node.engine, node.device, 16);
       const MemoryRegion memory(node.domain, page, Access::local_write);

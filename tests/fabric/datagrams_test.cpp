@@ -25,18 +25,23 @@ File udp_socket_to(const QueuePair& pair) {
 class GroupTalk {
  public:
   GroupTalk(Node& node, const Endpoint& group, std::uint32_t queue_key)
-      : node_(node), sender_(node.datagram_pair(queue_key)), group_(node.destination(group, queue_key)), queue_key_(queue_key) {}
+      : node_(node),
+        sender_(node.datagram_pair(queue_key)),
+        group_(node.destination(group, queue_key)),
+        queue_key_(queue_key) {}
 
   /// Each receiver gets the group's datagram or not, and then one of its own, which shows that no more will come.
   void expect_reaches(const std::vector<std::pair<QueuePair*, bool>>& receivers) {
     const MemoryRegion& from = node_.pattern(page, ++round_);
     const MemoryRegion& into = node_.region(page * receivers.size());
-    for (std::size_t i = 0; i < receivers.size(); ++i) post_receive(*receivers[i].first, i, into.piece(i * page, page));
+    for (std::size_t i = 0; i < receivers.size(); ++i)
+      post_receive(*receivers[i].first, i, into.piece(i * page, page));
     node_.perform(sender_, {.destination = group_}, from.piece(0, 100));
     for (auto left = std::ranges::count(receivers, true, &std::pair<QueuePair*, bool>::second); left > 0; --left) {
       const Completion got = node_.next(node_.receives);
       const rdma::Datagram datagram(got, into.bytes().subspan(got.id * page));
-      EXPECT_TRUE(receivers[got.id].second && datagram.payload.size() == 100 && has_pattern(datagram.payload, round_));
+      EXPECT_TRUE(receivers[got.id].second && datagram.payload.size() == 100 &&
+                  has_pattern(datagram.payload, round_));
       EXPECT_EQ(datagram.sender.number, sender_.number());
     }
     for (std::size_t i = 0; i < receivers.size(); ++i) {
@@ -66,32 +71,35 @@ File help_rxe_join(const SocketAddress& group) {
 
 TEST_P(Datagrams, AServerAnswersWhoeverHasWritten) {
   const Role server{"server", [] {
-    Node node(GetParam().transport);
-    QueuePair& pair = node.datagram_pair();
-    const MemoryRegion& into = node.region(2 * page);
-    for (std::uint64_t id = 0; id < 2; ++id) post_receive(pair, id, into.piece(id * page, page));
-    announce("address", pair.endpoint().to_string());
-    for (std::uint64_t id = 0; id < 2; ++id) {
-      const Completion got = node.expect(node.receives, id);
-      const rdma::Datagram datagram(got, into.bytes().subspan(id * page));
-      EXPECT_EQ(datagram.header.size(), header_size);
-      EXPECT_TRUE(got.has_immediate && got.immediate == datagram.sender.number);
-      node.perform(pair, {.destination = node.destination(datagram.sender)}, into.piece(id * page + header_size, got.length - header_size));
-    }
-  }};
+                      Node node(GetParam().transport);
+                      QueuePair& pair = node.datagram_pair();
+                      const MemoryRegion& into = node.region(2 * page);
+                      for (std::uint64_t id = 0; id < 2; ++id) post_receive(pair, id, into.piece(id * page, page));
+                      announce("address", pair.endpoint().to_string());
+                      for (std::uint64_t id = 0; id < 2; ++id) {
+                        const Completion got = node.expect(node.receives, id);
+                        const rdma::Datagram datagram(got, into.bytes().subspan(id * page));
+                        EXPECT_EQ(datagram.header.size(), header_size);
+                        EXPECT_TRUE(got.has_immediate && got.immediate == datagram.sender.number);
+                        node.perform(pair, {.destination = node.destination(datagram.sender)},
+                                     into.piece(id * page + header_size, got.length - header_size));
+                      }
+                    }};
   const auto client = [](std::size_t seed) {
-    return Role{"client " + std::to_string(seed), [seed] {
-      Node node(GetParam().transport);
-      QueuePair& pair = node.datagram_pair();
-      const Endpoint peer = Endpoint::parse(sleep_until("address"));
-      const MemoryRegion& into = node.region(page);
-      post_receive(pair, 1, into.piece(0, page));
-      node.perform(pair, {.immediate = pair.number(), .destination = node.destination(peer)}, node.pattern(page, seed).piece(0, 200));
-      const Completion got = node.expect(node.receives, 1);
-      const rdma::Datagram answer(got, into.bytes());
-      EXPECT_TRUE(answer.payload.size() == 200 && has_pattern(answer.payload, seed) && !got.has_immediate);
-      EXPECT_TRUE(answer.sender.gid == peer.gid && answer.sender.number == peer.number);
-    }};
+    return Role{
+        "client " + std::to_string(seed), [seed] {
+          Node node(GetParam().transport);
+          QueuePair& pair = node.datagram_pair();
+          const Endpoint peer = Endpoint::parse(sleep_until("address"));
+          const MemoryRegion& into = node.region(page);
+          post_receive(pair, 1, into.piece(0, page));
+          node.perform(pair, {.immediate = pair.number(), .destination = node.destination(peer)},
+                       node.pattern(page, seed).piece(0, 200));
+          const Completion got = node.expect(node.receives, 1);
+          const rdma::Datagram answer(got, into.bytes());
+          EXPECT_TRUE(answer.payload.size() == 200 && has_pattern(answer.payload, seed) && !got.has_immediate);
+          EXPECT_TRUE(answer.sender.gid == peer.gid && answer.sender.number == peer.number);
+        }};
   };
   play({server, client(1), client(2)});
 }
@@ -116,9 +124,9 @@ TEST_P(Datagrams, OneMtuArrivesPastAHeaderOfItsOwnAndMoreIsRefusedInWords) {
                     std::to_string(mtu + 1) + " bytes exceed the MTU of " + std::to_string(mtu));
     EXPECT_EQ(node.expect(node.receives, 1).length, header_size + mtu);
     EXPECT_TRUE(has_pattern(into.bytes(), 1));
-    if (!host_address().ipv6) {
+    if (const SocketAddress host = host_address(); !host.ipv6) {
       EXPECT_EQ(header.bytes()[20], std::byte{0x45});
-      EXPECT_EQ(text_of(header.bytes().last(4)), text_of(std::as_bytes(std::span(host_address().ip)).first(4)));
+      EXPECT_EQ(text_of(header.bytes().last(4)), text_of(std::as_bytes(std::span(host.ip)).first(4)));
     }
 
     EXPECT_EQ(try_send(pair, {}, pieces[0]), Errc::invalid_argument);
@@ -135,7 +143,8 @@ TEST_P(Datagrams, AWrongQueueKeyIsDropped) {
     QueuePair& receiver = node.datagram_pair(8);
     const MemoryRegion& memory = node.region(page);
     const auto send = [&](std::uint32_t queue_key) {
-      node.perform(sender, {.immediate = queue_key, .destination = node.destination(receiver.endpoint(), queue_key)}, {});
+      node.perform(sender,
+                   {.immediate = queue_key, .destination = node.destination(receiver.endpoint(), queue_key)}, {});
     };
     post_receive(receiver, 1, memory.piece(0, page));
     send(7);
@@ -155,7 +164,8 @@ TEST_P(Datagrams, AListOfManySizesAndPeersArrivesWholeAndInOrder) {
     constexpr std::uint32_t count = 100;
     QueuePair& sender = node.datagram_pair();
     const std::array receivers{&node.datagram_pair(), &node.datagram_pair()};
-    const std::array destinations{node.destination(receivers[0]->endpoint()), node.destination(receivers[1]->endpoint())};
+    const std::array destinations{node.destination(receivers[0]->endpoint()),
+                                  node.destination(receivers[1]->endpoint())};
     const std::uint32_t mtu = sender.status().mtu;
     const MemoryRegion& from = node.pattern(mtu + count, 1);
     const MemoryRegion& into = node.region(count * 2 * page);
@@ -165,7 +175,12 @@ TEST_P(Datagrams, AListOfManySizesAndPeersArrivesWholeAndInOrder) {
       // Runs of one size and peer, which the soft device sends as one message, and changes of either.
       pieces[i] = from.piece(i, i < 20 ? mtu : i / 7 * 10);
       const std::size_t peer = i < 20 ? 0 : i / 5 % 2;
-      list.push_back({.id = i, .signalled = i == count - 1, .inlined = i > 20 && i < 30, .local = {&pieces[i], 1}, .immediate = i, .destination = destinations[peer]});
+      list.push_back({.id = i,
+                      .signalled = i == count - 1,
+                      .inlined = i > 20 && i < 30,
+                      .local = {&pieces[i], 1},
+                      .immediate = i,
+                      .destination = destinations[peer]});
       post_receive(*receivers[peer], i, into.piece(i * 2 * page, 2 * page));
     }
     ASSERT_EQ(sender.post_send(list).count, count);
@@ -207,7 +222,8 @@ TEST_P(SoftDatagrams, InfinibandGroupsThatShareAnIpAddressStayApart) {
   run([](Node& node) {
     const auto group_ending_in = [](std::uint8_t high, std::uint8_t low) {
       const auto pid = static_cast<std::uint8_t>(getpid());
-      return Endpoint{0xc001, {{0xff, 0x12, 0x40, 0x1b, 0, 0, 0, 0, 0, 0, 0, 0, 0, pid, high, low}}, rdma::multicast_number};
+      return Endpoint{
+          0xc001, {{0xff, 0x12, 0x40, 0x1b, 0, 0, 0, 0, 0, 0, 0, 0, 0, pid, high, low}}, rdma::multicast_number};
     };
     QueuePair& member = node.datagram_pair();
     QueuePair& neighbour = node.datagram_pair();
@@ -232,8 +248,13 @@ TEST_P(SoftDatagrams, StrayPacketsAreCountedAndTouchNoReceive) {
     };
     const std::string good = packet("yd\1", pair.number());
     const File plain = udp_socket_to(pair);
-    const std::array strays{std::string(), std::string("hello"), good.substr(0, good.size() - 1), packet("yd\2", pair.number()),
-                            packet("yd\1", pair.number() + 1), good + std::string(page + 1, 'x'), good + std::string(60'000, 'x')};
+    const std::array strays{std::string(),
+                            std::string("hello"),
+                            good.substr(0, good.size() - 1),
+                            packet("yd\2", pair.number()),
+                            packet("yd\1", pair.number() + 1),
+                            good + std::string(page + 1, 'x'),
+                            good + std::string(60'000, 'x')};
     for (const std::string& stray : strays) must(send(plain.get(), stray.data(), stray.size(), 0), "send");
     node.serve_until([&] { return pair.status().drops.stray == strays.size(); });
     EXPECT_TRUE(is_zero(into.bytes()));
@@ -250,7 +271,8 @@ TEST_P(SoftDatagrams, WhatCannotBeDeliveredIsCountedAndThePairGoesOn) {
     QueuePair& receiver = node.pair(Type::datagram);
     const MemoryRegion& memory = node.region(page);
     const auto send = [&](std::uint32_t size, std::uint32_t queue_key = test_queue_key) {
-      node.perform(sender, {.destination = node.destination(receiver.endpoint(), queue_key)}, memory.piece(0, size));
+      node.perform(sender, {.destination = node.destination(receiver.endpoint(), queue_key)},
+                   memory.piece(0, size));
     };
     send(1);
     node.serve_until([&] { return receiver.status().drops.no_receive == 1; });
@@ -265,7 +287,8 @@ TEST_P(SoftDatagrams, WhatCannotBeDeliveredIsCountedAndThePairGoesOn) {
 
     node.perform(sender, {.destination = node.destination(node.pair().endpoint())}, {});
     EXPECT_EQ(sender.status().drops.unsent, 1U);
-    node.perform(sender, {.destination = node.destination(receiver.endpoint())}, memory.piece(page, 1), Errc::local_access);
+    node.perform(sender, {.destination = node.destination(receiver.endpoint())}, memory.piece(page, 1),
+                 Errc::local_access);
   });
 }
 
@@ -276,14 +299,15 @@ TEST_P(SoftDatagrams, ABurstWaitsForAFewReceivesAndNothingIsAllocated) {
     pair.start({.tuning = {.receive_wait = limit(20s)}});
     const Piece piece = node.region(page).piece(0, 64);
     const rdma::Destination* self = node.destination(pair.endpoint());
-    const AllocationCounter allocations;
-    for (std::uint32_t i = 0; i < 100; ++i) post_send(pair, {.signalled = false, .immediate = i, .destination = self}, {});
+    const std::size_t before = allocations();
+    for (std::uint32_t i = 0; i < 100; ++i)
+      post_send(pair, {.signalled = false, .immediate = i, .destination = self}, {});
     std::uint32_t in_order = 0;
     for (std::uint32_t i = 0; i < 100; ++i) {
       post_receive(pair, i, piece);
       if (node.next(node.receives).immediate == i) ++in_order;
     }
-    EXPECT_EQ(allocations.count(), 0U);
+    EXPECT_EQ(allocations(), before);
     EXPECT_EQ(in_order, 100U);
   });
 }

@@ -33,7 +33,8 @@ TEST(EndpointText, NamesTheTextAndTheFieldThatIsMistyped) {
   const auto refusal = [](std::string_view text) {
     return std::string(expect_error([&] { return Endpoint::parse(text); }, Errc::invalid_argument).what());
   };
-  for (const auto& [place, field] : {std::pair{0U, "LID must"}, {6U, "number must"}, {13U, "PSN must"}, {30U, "GID must"}}) {
+  for (const auto& [place, field] :
+       {std::pair{0U, "LID must"}, {6U, "number must"}, {13U, "PSN must"}, {30U, "GID must"}}) {
     std::string text(sample_endpoint);
     for (const char letter : {'g', '-', '+', ' '}) {
       text[place] = letter;
@@ -52,7 +53,9 @@ TEST(EndpointText, NamesTheTextAndTheFieldThatIsMistyped) {
 TEST(DatagramView, FindsTheSenderInEitherKindOfHeader) {
   // A RoCE v2 packet from 192.168.0.1, behind bytes that look like the start of an IPv6 header.
   std::array<std::uint8_t, 43> buffer{0x60};
-  std::ranges::copy(std::array<std::uint8_t, 20>{0x45, 0, 0, 0x73, 0, 0, 0x40, 0, 0x40, 0x11, 0xb8, 0x61, 192, 168, 0, 1, 192, 168, 0, 199}, &buffer[20]);
+  std::ranges::copy(std::array<std::uint8_t, 20>{0x45, 0,    0,   0x73, 0, 0, 0x40, 0,   0x40, 0x11,
+                                                 0xb8, 0x61, 192, 168,  0, 1, 192,  168, 0,    199},
+                    &buffer[20]);
   const Bytes bytes = std::as_bytes(std::span(buffer));
   Completion completion{};
   completion.opcode = Opcode::receive;

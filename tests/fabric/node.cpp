@@ -8,7 +8,8 @@ constexpr std::uint32_t node_completion_depth = 4096;
 std::optional<rdma::Path> path_from(const rdma::Device& device, const SocketAddress& host) {
   for (const rdma::PortAttributes& port : device.ports()) {
     for (const rdma::GidEntry& gid : port.gids) {
-      if (gid.address == host && gid.type != "RoCE v1") return rdma::Path{.port = port.number, .gid_index = gid.index};
+      if (gid.address == host && gid.type != "RoCE v1")
+        return rdma::Path{.port = port.number, .gid_index = gid.index};
     }
   }
   return {};
@@ -64,7 +65,8 @@ QueuePair& Node::datagram_pair(std::uint32_t queue_key) {
   return made;
 }
 
-std::pair<QueuePair&, QueuePair&> Node::couple(const rdma::QueuePairOptions& options, const rdma::MoveOptions& moves) {
+std::pair<QueuePair&, QueuePair&> Node::couple(const rdma::QueuePairOptions& options,
+                                               const rdma::MoveOptions& moves) {
   QueuePair& first = pair(options);
   QueuePair& second = pair(options);
   first.connect_to(second.endpoint(), moves);
@@ -89,7 +91,8 @@ MemoryRegion& Node::pattern(std::size_t size, std::size_t seed) {
 }
 
 const rdma::Destination* Node::destination(const Endpoint& peer, std::uint32_t queue_key) {
-  return &destinations_.emplace_back(addresses_.emplace_back(domain, peer, path).destination(peer.number, queue_key));
+  return &destinations_.emplace_back(
+      addresses_.emplace_back(domain, peer, path).destination(peer.number, queue_key));
 }
 
 void Node::collect_events() {
@@ -126,7 +129,8 @@ rdma::Event Node::next_event(EventType type) {
   return event;
 }
 
-void Node::perform(QueuePair& pair, const rdma::SendRequest& request, const Piece& piece, Errc status, Place place) {
+void Node::perform(QueuePair& pair, const rdma::SendRequest& request, const Piece& piece, Errc status,
+                   Place place) {
   post_send(pair, request, piece);
   EXPECT_EQ(expect(sends, request.id, status, place).queue_pair, pair.number());
 }

@@ -44,7 +44,8 @@ class Node {
   /// A datagram queue pair that is ready to send.
   QueuePair& datagram_pair(std::uint32_t queue_key = test_queue_key);
   /// Two queue pairs of this node, connected to each other.
-  std::pair<QueuePair&, QueuePair&> couple(const rdma::QueuePairOptions& options, const rdma::MoveOptions& moves = {});
+  std::pair<QueuePair&, QueuePair&> couple(const rdma::QueuePairOptions& options,
+                                           const rdma::MoveOptions& moves = {});
   std::pair<QueuePair&, QueuePair&> couple(Type type = Type::reliable) { return couple(options(type)); }
   void destroy(QueuePair& pair);
 

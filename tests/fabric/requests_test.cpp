@@ -51,14 +51,17 @@ TEST_P(Requests, AnyMixOfSendsWritesAndImmediateDataArrivesInOrder) {
       std::vector<Piece> pieces(count);
       for (std::uint32_t i = 0; i < count; ++i) {
         pieces[i] = from.piece(i, sizes[i % sizes.size()]);
-        rdma::SendRequest& request = requests.emplace_back(aimed_at(target, i / 6 % 2 == 0 ? Opcode::send : Opcode::write, i));
+        rdma::SendRequest& request =
+            requests.emplace_back(aimed_at(target, i / 6 % 2 == 0 ? Opcode::send : Opcode::write, i));
         request.remote_address += std::size_t{i} * largest;
         request.local = {&pieces[i], 1};
         request.solicited = random() % 2 == 0;
         if (i < 24) request.immediate = i == 0 ? 0 : static_cast<std::uint32_t>(random());
       }
       std::ranges::shuffle(requests, random);
-      const auto takes_receive = [](const auto& request) { return request.immediate || request.opcode == Opcode::send; };
+      const auto takes_receive = [](const auto& request) {
+        return request.immediate || request.opcode == Opcode::send;
+      };
       for (const rdma::SendRequest& request : requests) {
         if (takes_receive(request)) post_receive(second, request.id, inbox.piece(request.id * largest, largest));
       }
@@ -77,7 +80,9 @@ TEST_P(Requests, AnyMixOfSendsWritesAndImmediateDataArrivesInOrder) {
       node.expect(node.sends, count);
       node.expect(node.receives, count);
       for (const rdma::SendRequest& request : requests) {
-        const auto part = [&](const MemoryRegion& region) { return region.bytes().subspan(request.id * largest, request.local[0].length); };
+        const auto part = [&](const MemoryRegion& region) {
+          return region.bytes().subspan(request.id * largest, request.local[0].length);
+        };
         const bool send = request.opcode == Opcode::send;
         EXPECT_TRUE(has_pattern(part(send ? inbox : target), 5, request.id)) << request.id;
         EXPECT_TRUE(is_zero(part(send ? target : inbox))) << request.id;
@@ -142,7 +147,8 @@ TEST_P(Requests, AListStopsAtTheRequestThatItsTypeDoesNotAllow) {
     const MemoryRegion& memory = node.region(page);
     const Piece piece = memory.piece(8, 8);
     for (const Opcode opcode : {Opcode::read, Opcode::fetch_add, Opcode::compare_swap}) {
-      std::array list{aimed_at(memory, Opcode::write, 1), aimed_at(memory, opcode, 2), aimed_at(memory, Opcode::write, 3)};
+      std::array list{aimed_at(memory, Opcode::write, 1), aimed_at(memory, opcode, 2),
+                      aimed_at(memory, Opcode::write, 3)};
       for (rdma::SendRequest& request : list) request.local = {&piece, 1};
       const rdma::Posted posted = first.post_send(list);
       EXPECT_EQ(posted.count, 1U);
@@ -206,7 +212,8 @@ TEST_P(SoftRequests, AConfirmedSendFailsAtItsSender) {
         post_receive(receiver, 0, memory.piece(0, 64));
         if (status == Errc::message_too_large) post_receive(receiver, 0, memory.piece(0, 8));
         sender.connect_to(receiver.endpoint());
-        for (std::uint64_t id = 1; id <= 3; ++id) post_send(sender, {.id = id, .immediate = immediate}, memory.piece(64, 64));
+        for (std::uint64_t id = 1; id <= 3; ++id)
+          post_send(sender, {.id = id, .immediate = immediate}, memory.piece(64, 64));
         node.expect(node.sends, 1);
         node.expect(node.sends, 2, status);
         node.expect(node.sends, 3, Errc::flushed);

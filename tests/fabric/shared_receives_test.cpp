@@ -42,7 +42,8 @@ TEST_P(SharedReceives, ServeSeveralPairsWhoseSendsWaitForThem) {
     for (std::size_t i = 0; i < 3 * each; ++i) {
       const Completion got = node.next(node.receives);
       ASSERT_EQ(got.status, Errc::ok);
-      EXPECT_TRUE(has_pattern(into.bytes().subspan(got.id * size, size), got.queue_pair % 100, arrived[got.queue_pair]++));
+      EXPECT_TRUE(
+          has_pattern(into.bytes().subspan(got.id * size, size), got.queue_pair % 100, arrived[got.queue_pair]++));
       post(got.id);
     }
     EXPECT_EQ(arrived.size(), 3U);
@@ -97,8 +98,8 @@ TEST_P(SharedReceives, OutliveAPairThatStopsAndServeDatagramsAndLinks) {
     node.next_event(EventType::route_resolved);
     QueuePair client(node.domain, std::move(route), node.sends, node.receives, 1);
     client.connect();
-    QueuePair server(node.domain, std::move(node.next_event(EventType::connect_request).request.value()), node.sends,
-                     node.receives, 2, {}, &shared);
+    QueuePair server(node.domain, std::move(node.next_event(EventType::connect_request).request.value()),
+                     node.sends, node.receives, 2, {}, &shared);
     server.accept();
     node.next_event(EventType::established);
     node.next_event(EventType::established);
@@ -115,7 +116,8 @@ TEST_P(SharedReceives, RefuseWhatDoesNotFitOrBelong) {
     const rdma::Posted posted = shared.post_receive(list);
     EXPECT_EQ(posted.count, list.size() - 1);
     EXPECT_EQ(posted.error, Errc::queue_full);
-    expect_error([&] { return rdma::SharedReceiveQueue(node.engine, node.domain, 0, {.depth = 0}); }, Errc::invalid_argument);
+    expect_error([&] { return rdma::SharedReceiveQueue(node.engine, node.domain, 0, {.depth = 0}); },
+                 Errc::invalid_argument);
     const rdma::SharedReceiveQueue foreign(node.engine, rdma::ProtectionDomain(node.device), 0);
     expect_error([&] { node.pair({.shared_receives = &foreign}); }, Errc::invalid_argument);
   });

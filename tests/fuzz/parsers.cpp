@@ -4,7 +4,9 @@
 #include <map>
 
 #include "connection/managed.hpp"
+#include "soft/introduction.hpp"
 #include "soft/iwarp/mpa.hpp"
+#include "soft/udp/header.hpp"
 #include "unit/recorder.hpp"
 #include "yonder/address.hpp"
 #include "yonder/remote.hpp"
@@ -38,6 +40,25 @@ void fuzz_address(Bytes input) {
       input.first(std::min<std::size_t>(input.size(), 300)),
       [](Bytes text) { return Address::parse(as_text(text), 1); },
       [](const Address& address) { return address.to_string(); });
+}
+
+void fuzz_endpoint(Bytes input) {
+  round_trip(
+      input, [](Bytes text) { return rdma::Endpoint::parse(as_text(text)); },
+      [](const rdma::Endpoint& endpoint) { return endpoint.to_string(); });
+}
+
+void fuzz_introduction(Bytes input) {
+  const auto parsed = soft::Introduction::decode(input);
+  require(!parsed || soft::Introduction::decode(parsed->encode()) == parsed);
+}
+
+void fuzz_datagram(Bytes input) {
+  const auto header = soft::udp::Header::decode(input);
+  if (!header) return;
+  std::vector<std::byte> again(header->size());
+  header->encode(again.data());
+  require(again.size() <= input.size() && soft::udp::Header::decode(again) == header);
 }
 
 void fuzz_remote(Bytes input) { round_trip(input, Remote::decode, encode); }
@@ -88,11 +109,11 @@ void fuzz_stream(Bytes input) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const std::map<std::string_view, void (*)(Bytes)> targets{{"address", fuzz_address},
-                                                                   {"managed", fuzz_managed},
-                                                                   {"mpa", fuzz_mpa},
-                                                                   {"remote", fuzz_remote},
-                                                                   {"stream", fuzz_stream}};
+  static const std::map<std::string_view, void (*)(Bytes)> targets{
+      {"address", fuzz_address},   {"datagram", fuzz_datagram},
+      {"endpoint", fuzz_endpoint}, {"introduction", fuzz_introduction},
+      {"managed", fuzz_managed},   {"mpa", fuzz_mpa},
+      {"remote", fuzz_remote},     {"stream", fuzz_stream}};
   static const char* const name = std::getenv("YONDER_FUZZ");
   targets.at(name == nullptr ? "stream" : name)(std::as_bytes(std::span(data, size)));
   return 0;
