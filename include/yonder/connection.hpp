@@ -17,6 +17,7 @@
 #include "yonder/grant.hpp"
 #include "yonder/message.hpp"
 #include "yonder/state.hpp"
+#include "yonder/statistics.hpp"
 
 namespace yonder {
 
@@ -28,18 +29,6 @@ class ConnectionState;
 struct Range {
   Buffer local;
   Remote remote;
-};
-
-/// What has been handed to the device, and what has been received.
-struct Statistics {
-  std::uint64_t sends = 0;
-  std::uint64_t receives = 0;
-  std::uint64_t writes = 0;
-  std::uint64_t reads = 0;
-  std::uint64_t atomics = 0;
-  std::uint64_t bytes_out = 0;  ///< Sent and written.
-  std::uint64_t bytes_in = 0;   ///< Received and read.
-  std::uint64_t errors = 0;     ///< Transfers and receives that failed. A receive that finds the end is none.
 };
 
 /// A reliable connection to one peer. It belongs to the thread of its context.
@@ -125,8 +114,13 @@ class YONDER_API Connection {
   [[nodiscard]] SocketAddress peer_address() const;
   /// From the peer's connect or accept. In plain mode, InfiniBand and RoCE pad it with zeros.
   [[nodiscard]] std::span<const std::byte> private_data() const;
-  [[nodiscard]] Statistics statistics() const;
   [[nodiscard]] std::any& user_data() const;
+
+  /// Any thread may call these three, while the handle is neither moved nor destroyed.
+  [[nodiscard]] Statistics statistics() const;
+  /// For what a layer above does for the connection: an attempt that it repeats, or a callback on another thread.
+  void count_retry() const;
+  void count_callback(std::chrono::nanoseconds time) const;
 
  private:
   friend detail::Internals;

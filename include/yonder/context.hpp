@@ -30,6 +30,9 @@ class YONDER_API Context {
   Context& operator=(const Context&) = delete;
   ~Context();
 
+  /// The context whose loop is running on this thread, or null.
+  static Context* current() noexcept;
+
   /// Runs the loop until the task ends, and gives its value or throws its exception. After `stop`, it destroys the
   /// task and throws `cancelled`.
   template <class T>

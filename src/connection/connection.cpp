@@ -68,7 +68,6 @@ std::uint64_t Connection::max_message_size() const { return live().max_message_s
 SocketAddress Connection::local_address() const { return live().local_address; }
 SocketAddress Connection::peer_address() const { return live().peer_address; }
 std::span<const std::byte> Connection::private_data() const { return live().private_data; }
-Statistics Connection::statistics() const { return live().statistics; }
 std::any& Connection::user_data() const { return live().user_data; }
 
 }  // namespace yonder

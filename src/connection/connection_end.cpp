@@ -38,6 +38,7 @@ void ConnectionState::move_to(State next) noexcept {
              to_string(next));
   const bool was_open = state_ >= State::connected;
   state_ = next;
+  statistics.state.store(next, std::memory_order_relaxed);
   if (!was_open) return;
   changes_[change_count_++] = next;
   if (on_state_ || on_end_) schedule_self();
@@ -249,6 +250,12 @@ void ConnectionState::run() noexcept {
 void ConnectionState::discard() noexcept {
   on_state_.reset();
   on_end_ = {};
+  release();
+}
+
+void ConnectionState::tell_timed(OperationState& operation) noexcept {
+  retain();
+  context.samplers.callbacks.time(statistics.callback_time, [&] { operation.tell(); });
   release();
 }
 

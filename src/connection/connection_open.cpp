@@ -156,6 +156,7 @@ void ConnectionState::on_established(rdma::Event& event) noexcept {
   }
   local_address = pair().local_address();
   move_to(State::connected);
+  statistics.open(transport, local_address, peer_address);
   outbox.use(rdma::shortcut_of(pair()));
   inbox.use(rdma::shortcut_of(pair()));
   if (managed()) {
@@ -171,6 +172,14 @@ void ConnectionState::on_established(rdma::Event& event) noexcept {
 }
 
 void ConnectionState::on_completion(const rdma::Completion& completion) noexcept {
+  context.samplers.completions.due() ? handle_timed(completion) : handle(completion);
+}
+
+void ConnectionState::handle_timed(const rdma::Completion& completion) noexcept {
+  context.samplers.completions.time(statistics.completion_time, [&] { handle(completion); });
+}
+
+[[gnu::always_inline]] inline void ConnectionState::handle(const rdma::Completion& completion) noexcept {
   if (opener_ != nullptr) [[unlikely]] {
     early_.push_back(completion);  // Has room for every receive.
     return context.expect_event();

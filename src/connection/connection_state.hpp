@@ -5,6 +5,7 @@
 #include "connection/loop/context_state.hpp"
 #include "connection/outbox.hpp"
 #include "connection/settings.hpp"
+#include "connection/statistics/tally.hpp"
 
 namespace yonder::detail {
 
@@ -91,6 +92,9 @@ class ConnectionState final : public Recipient, private Runnable {
   void on_completion(const rdma::Completion& completion) noexcept override;
   void on_context_end() noexcept override;
 
+  /// Tells an operation's callback or coroutine, and counts the time that takes.
+  void tell_timed(OperationState& operation) noexcept;
+
   void set_state_callback(Function<State> callback);
   void set_end_callback(Function<const Result<>&> callback);
 
@@ -103,7 +107,7 @@ class ConnectionState final : public Recipient, private Runnable {
   std::uint32_t send_depth = 0;
   std::size_t peer_device = 0;
   std::uint64_t max_message_size = 0;
-  Statistics statistics;
+  Tally statistics{context};
   Outbox outbox{*this};
   Inbox inbox{*this};
 
@@ -123,6 +127,8 @@ class ConnectionState final : public Recipient, private Runnable {
   static Connection create(ContextState& context, const Settings& settings, const rdma::Link& link, Opener& opener);
   std::vector<std::byte> open(rdma::Link& link, Bytes user_data_to_send, const SharedReceives::Wish& sharing = {});
   void meet(const managed::Greeting& peer);
+  void handle(const rdma::Completion& completion) noexcept;
+  [[gnu::noinline]] void handle_timed(const rdma::Completion& completion) noexcept;
   void on_established(rdma::Event& event) noexcept;
   void on_connect_failed(const rdma::Event& event) noexcept;
   void probe() noexcept;
@@ -193,24 +199,29 @@ class ConnectionState final : public Recipient, private Runnable {
   return transfer;
 }
 
-[[gnu::always_inline]] inline void Outbox::count(const Transfer& transfer, rdma::Opcode opcode,
-                                                 std::uint64_t size) noexcept {
+[[gnu::always_inline]] inline void Outbox::count(const Transfer& transfer, rdma::Opcode opcode) noexcept {
   using rdma::Opcode;
-  Statistics& statistics = connection_.statistics;
+  Tally& statistics = connection_.statistics;
   if (opcode == Opcode::send || opcode == Opcode::write) {
     ++(opcode == Opcode::send ? statistics.sends : statistics.writes);
-    statistics.bytes_out += size;
   } else if (opcode == Opcode::read && !transfer.internal) {
     ++statistics.reads;
-    statistics.bytes_in += size;
   } else if (opcode == Opcode::fetch_add || opcode == Opcode::compare_swap) {
     ++statistics.atomics;
   }
 }
 
+[[gnu::always_inline]] inline void Outbox::count_bytes(const Transfer& transfer, rdma::Opcode opcode,
+                                                       std::uint64_t size) noexcept {
+  using rdma::Opcode;
+  if (opcode == Opcode::send || opcode == Opcode::write) connection_.statistics.bytes_out += size;
+  if (opcode == Opcode::read && !transfer.internal) connection_.statistics.bytes_in += size;
+}
+
 [[gnu::always_inline]] inline void Inbox::count(std::size_t size) noexcept {
   ++connection_.statistics.receives;
   connection_.statistics.bytes_in += size;
+  connection_.statistics.stay_awake();
   if (--until_repost_ == 0) give_credit();
 }
 

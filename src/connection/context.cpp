@@ -67,7 +67,14 @@ class Spawned final : public detail::Runnable, public detail::Resident {
 
 Context::Context(const ContextOptions& options) : Context(Domain::process_default(), options) {}
 
-Context::Context(const Domain& domain, const ContextOptions& options) : state_(new ContextState(domain, options)) {}
+Context::Context(const Domain& domain, const ContextOptions& options) : state_(new ContextState(domain, options)) {
+  state_->handle = this;
+}
+
+Context* Context::current() noexcept {
+  const ContextState* running = ContextState::running();
+  return running == nullptr ? nullptr : running->handle;
+}
 
 Context::~Context() {
   if (state_->origin.inherited()) {

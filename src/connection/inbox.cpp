@@ -105,6 +105,7 @@ inline bool Inbox::take_send(const rdma::Completion& completion) noexcept {
     return refuse();
   }
   Arrival& arrival = arrivals_.push();
+  ++connection_.statistics.receive_queue;
   arrival.stage = offered ? Stage::offered : Stage::in_slot;
   arrival.notice = header.notice;
   arrival.slot = slot;
@@ -217,6 +218,7 @@ void Inbox::pop(Receive& receive) noexcept {
     post({&arrival.slot, 1});
   }
   arrivals_.pop();
+  --connection_.statistics.receive_queue;
   receive.finish();
   connection_.context.spend_on_copy(receive.size);
   count(receive.size);
@@ -255,6 +257,7 @@ bool Inbox::cancel_waiting(const Error& why) noexcept {
 
 void Inbox::drop_last() noexcept {
   Arrival& arrival = arrivals_.pop_back();
+  --connection_.statistics.receive_queue;
   arrival.fetched = {};
   if (shared_ && arrival.slot != no_slot) shared_->post({&arrival.slot, 1});
 }

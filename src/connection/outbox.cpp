@@ -19,7 +19,7 @@ void Outbox::open(std::uint32_t own_window) {
   managed_ = connection_.managed();
   inline_size_ = std::min<std::uint32_t>(pair_->limits().inline_size, Chain::inline_room);
   slots_ = RingQueue<Slot>(connection_.send_depth);
-  words_ = connection_.allocate(slots_.places() * 8);
+  words_ = connection_.domain->pool.allocate(slots_.places() * 8, 64, connection_.domain, Pool::Purpose::queue);
   words_key_ = Internals::block(words_)->key(connection_.device);
   largest_eager_ = ~0U;
   if (!managed_) return;
@@ -55,10 +55,13 @@ Outbox::Progress Outbox::advance(Transfer& transfer) noexcept {
       const Progress progress = step.opcode == Opcode::send   ? post_message(transfer, step)
                                 : step.opcode == Opcode::bind ? post_grant(transfer, step)
                                                               : post_copy(transfer, step);
+      if (progress == Progress::needs_credit && !std::exchange(stalled_, true))
+        ++connection_.statistics.credit_stalls;
       if (progress != Progress::done) return progress;
       transfer.started = true;
       transfer.next += 1 + step.pieces;
-      count(transfer, step.opcode, step.size);
+      count(transfer, step.opcode);
+      if (step.opcode == Opcode::send) count_bytes(transfer, Opcode::send, step.size);
     }
   } catch (...) {
     transfer.set_error(current_error().prefixed(connection_.name));
@@ -76,7 +79,7 @@ Outbox::Progress Outbox::advance(Transfer& transfer) noexcept {
 
 void Outbox::park(Transfer& transfer) noexcept {
   transfer.sequence = ++last_sequence_;
-  ++parked_;
+  connection_.statistics.waiting.set(++parked_);
   if (transfer.writes) writers_.push_back(transfer);
   if (transfer.internal || transfer.window != nullptr) return urgent_.push_back(transfer);
   (transfer.sends || transfer.writes ? ordered_ : reads_).push_back(transfer);
@@ -84,7 +87,7 @@ void Outbox::park(Transfer& transfer) noexcept {
 
 void Outbox::unpark(Transfer& transfer) noexcept {
   if (!transfer.Hook<Queued>::linked()) return;
-  --parked_;
+  connection_.statistics.waiting.set(--parked_);
   transfer.Hook<Queued>::unlink();
   transfer.Hook<Writing>::unlink();
 }
@@ -132,6 +135,7 @@ std::uint64_t Outbox::next_id() const noexcept { return connection_.tag() | (slo
 void Outbox::add_slot(Transfer* transfer, std::uint32_t bytes) noexcept {
   slots_.push() = {transfer, nullptr, bytes, false};
   bytes_in_flight_ += bytes;
+  ++connection_.statistics.send_queue;
   if (transfer == nullptr) return;
   ++transfer->outstanding;
   transfer->started = true;
@@ -201,6 +205,7 @@ void Outbox::on_completion(const rdma::Completion& completion) noexcept {
     retire(slots_.front(), slots_.head());
     slots_.pop();
   }
+  connection_.statistics.send_queue.set(slots_.size());
   pump();
 }
 
@@ -246,6 +251,7 @@ void Outbox::fail_all(const Error& cause) noexcept {
       transfer.conclude();
     });
   }
+  connection_.statistics.send_queue.set(0);
   words_ = {};
   culprit_ = nullptr;
   pair_ = nullptr;

@@ -81,7 +81,8 @@ class Outbox {
 
   // outbox.cpp
   [[gnu::noinline]] Progress advance(Transfer& transfer) noexcept;
-  void count(const Transfer& transfer, rdma::Opcode opcode, std::uint64_t size) noexcept;
+  void count(const Transfer& transfer, rdma::Opcode opcode) noexcept;
+  void count_bytes(const Transfer& transfer, rdma::Opcode opcode, std::uint64_t size) noexcept;
   [[gnu::noinline]] void park(Transfer& transfer) noexcept;
   void unpark(Transfer& transfer) noexcept;
   [[gnu::noinline]] void pump() noexcept;
@@ -137,6 +138,7 @@ class Outbox {
   bool managed_ = false;
   bool halted_ = false;
   bool end_due_ = false;
+  bool stalled_ = false;  ///< A send has lacked credit since the peer last returned any.
   std::uint32_t header_size_ = 0;
   std::uint32_t inline_size_ = 0;
   std::uint32_t largest_eager_ = 0;

@@ -29,6 +29,7 @@ Outbox::Progress Outbox::post_copy(Transfer& transfer, const Step& step) {
   }
   if (step.opcode == rdma::Opcode::write && step.size <= inline_size_ && !step.block->adopted()) {
     aim(add_inlined(&transfer, {step.data, step.size}), step, 0);
+    count_bytes(transfer, rdma::Opcode::write, step.size);
     return Progress::done;
   }
 
@@ -38,6 +39,7 @@ Outbox::Progress Outbox::post_copy(Transfer& transfer, const Step& step) {
     const auto length = static_cast<std::uint32_t>(std::min(step.size - offset, chunk_size));
     const rdma::Piece piece{address_of(step.data + offset), length, key};
     aim(add_request(&transfer, {&piece, 1}, length), step, offset);
+    count_bytes(transfer, step.opcode, length);  // As it goes, or a long copy would seem one burst.
     offset += length;
   }
   transfer.posted_bytes = 0;

@@ -142,6 +142,7 @@ void Outbox::post_duties() noexcept {
 }
 
 bool Outbox::take_returns(const managed::Header& header) noexcept {
+  stalled_ = false;
   credits_ += header.credits;
   fetched_offers_ += header.fetched;
   if (credits_ > peer_window_ || fetched_offers_ > offers_.size()) {

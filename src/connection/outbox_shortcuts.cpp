@@ -35,13 +35,16 @@ template <Opcode Which>
   } else {
     if (!shortcut_->compare_swap(step.key, step.address, step.data, step.operand, step.compare)) return false;
   }
-  count(transfer, Which, step.size);
+  count(transfer, Which);
+  count_bytes(transfer, Which, step.size);
   return true;
 }
 
 template <Opcode Which>
 bool Outbox::start_small(Pending* pending) noexcept {
   auto& transfer = *static_cast<Transfer*>(pending);
+  if (transfer.connection().statistics.operations.due()) [[unlikely]]
+    return transfer.start_timed();
   Outbox& outbox = transfer.connection().outbox;
   if (transfer.connection().state() != State::connected || outbox.parked_ > 0 || !outbox.can_take_shortcut() ||
       !outbox.carry_out<Which>(transfer, transfer.steps[0])) [[unlikely]] {

@@ -55,6 +55,8 @@ Receive& Receive::make(ConnectionState& connection) {
   return &receive;
 }
 
+void Receive::tell_timed() noexcept { connection_->tell_timed(*this); }
+
 void Receive::count_error() noexcept {
   if (error->code() != Errc::closed) ++connection_->statistics.errors;
 }

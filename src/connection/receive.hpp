@@ -33,6 +33,7 @@ class Receive final : public OperationState {
   [[gnu::cold, gnu::noinline]] void count_error() noexcept;
   void begin() noexcept override;
   void dispose() noexcept override;
+  void tell_timed() noexcept override;
   static Receive& reuse(ConnectionState& connection) noexcept;
   void aim(const Buffer& into) noexcept;
   void recycle() noexcept;

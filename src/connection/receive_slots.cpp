@@ -11,7 +11,8 @@ ReceiveSlots::ReceiveSlots(std::shared_ptr<DomainState> domain, const DeviceUse&
       slots_(count),
       memory_(separate ? count : 1) {
   const std::size_t stride = round_up(size, 64);
-  for (Buffer& buffer : memory_) buffer = domain_->pool.allocate(separate ? size : stride * count, 64, domain_);
+  for (Buffer& buffer : memory_)
+    buffer = domain_->pool.allocate(separate ? size : stride * count, 64, domain_, Pool::Purpose::queue);
   for (std::size_t i = 0; i < count; ++i)
     slots_[i] = separate ? slot_at(memory_[i], 0) : slot_at(memory_[0], i * stride);
 }

@@ -69,7 +69,25 @@ void Transfer::release_passed(Pending* pending) noexcept {
   transfer.recycle();
 }
 
+bool Transfer::start_timed() noexcept {
+  sample_ = connection_->statistics.begin_sample();
+  connection_->statistics.operations.pass_over_one();
+  const bool may_go_on = start(this);
+  if (ended()) end_sample();
+  return may_go_on;
+}
+
+void Transfer::end_sample() noexcept {
+  if (sample_.weight != 0 && error == nullptr && window == nullptr) connection_->statistics.end_sample(sample_);
+  sample_.weight = 0;
+}
+
+void Transfer::tell_timed() noexcept { connection_->tell_timed(*this); }
+
 void Transfer::begin() noexcept {
+  // Any other start has counted it down already.
+  if (start == start_in_full && !internal && connection_->statistics.operations.due()) [[unlikely]]
+    sample_ = connection_->statistics.begin_sample();
   if (connection_->takes(*this)) [[likely]]
     return connection_->outbox.start(*this);
   refuse();
@@ -81,6 +99,7 @@ void Transfer::refuse() noexcept {
 }
 
 void Transfer::conclude_rarely() noexcept {
+  end_sample();
   if (error != nullptr) {
     if (!internal) ++connection_->statistics.errors;
     replace_error(error->with(started ? Outcome::unknown : Outcome::not_started));

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "connection/loop/operation_state.hpp"
+#include "connection/statistics/sampler.hpp"
 #include "connection/step.hpp"
 
 namespace yonder::detail {
@@ -55,9 +56,11 @@ class Transfer final : public OperationState, public Hook<Writing> {
   void interrupt(Interruption why) noexcept override;
   [[nodiscard]] bool all_posted() const noexcept { return next == steps.size(); }
   void notify() noexcept;
+  /// For a `start` with a shortcut, when a sample is due: calls that again, and times it.
+  [[gnu::cold, gnu::noinline]] bool start_timed() noexcept;
   /// Ends it, once nothing is left to post or to wait for.
   void conclude() noexcept {
-    if (error != nullptr || observer_ != nullptr) [[unlikely]]
+    if (error != nullptr || observer_ != nullptr || sample_.weight != 0) [[unlikely]]
       return conclude_rarely();
     finish();
   }
@@ -80,6 +83,8 @@ class Transfer final : public OperationState, public Hook<Writing> {
  private:
   void begin() noexcept override;
   void dispose() noexcept override;
+  void tell_timed() noexcept override;
+  void end_sample() noexcept;
   static Transfer& reuse(ConnectionState& connection) noexcept;
   void recycle() noexcept;
   [[nodiscard]] std::string describe() const override;
@@ -102,6 +107,7 @@ class Transfer final : public OperationState, public Hook<Writing> {
   Block* held_ = nullptr;
   std::vector<Block*> held_earlier_;
   std::size_t copied_size_ = 0;
+  LatencySample sample_;
   Observer observer_ = nullptr;
   std::uint64_t observer_argument_ = 0;
 };

@@ -8,6 +8,7 @@
 #include "connection/loop/spinner.hpp"
 #include "connection/memory/domain_state.hpp"
 #include "connection/memory/leases.hpp"
+#include "connection/statistics/sampler.hpp"
 
 namespace yonder::detail {
 
@@ -124,6 +125,8 @@ class ContextState final : public Mailbox {
   const Origin origin;
   /// A shortcut has left something that the engine sends, or announces, only at a turn or a flush.
   bool holds_back = false;
+  Context* handle = nullptr;
+  Samplers samplers;
   Leases leases;
   Chain chain;
   Recycler transfers;

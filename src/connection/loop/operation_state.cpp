@@ -149,7 +149,14 @@ void OperationState::let_go() noexcept {
   dispose();
 }
 
-void OperationState::run() noexcept {
+void OperationState::run() noexcept { context_->samplers.callbacks.due() ? tell_timed() : tell(); }
+
+void OperationState::tell_timed() noexcept {
+  Count uncounted;
+  context_->samplers.callbacks.time(uncounted, [&] { tell(); });
+}
+
+void OperationState::tell() noexcept {
   try {
     if (told_ == Told::coroutine) return waiter_.resume();
   } catch (...) {

@@ -76,6 +76,8 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   void* callback_storage() noexcept { return callback_.data(); }
   void detach(CallbackRunner runner) noexcept;
 
+  /// Resumes the coroutine, or runs the callback.
+  void tell() noexcept;
   void run() noexcept final;
   void discard() noexcept final;
 
@@ -85,6 +87,8 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   /// Does the work, or queues it. It may end the operation.
   virtual void begin() noexcept = 0;
   virtual void dispose() noexcept { delete this; }
+  /// `tell`, when a sample of its time is due. Only a connection has anywhere to count that.
+  virtual void tell_timed() noexcept;
   /// For error messages: "receive from 10.0.0.2:7471".
   [[nodiscard]] virtual std::string describe() const = 0;
   /// For an operation without a context.

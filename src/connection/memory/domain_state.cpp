@@ -6,7 +6,7 @@
 namespace yonder::detail {
 
 DomainState::DomainState(const DomainOptions& options)
-    : grants_(options.grants), pool(use_of(rdma::Device::soft()), options) {}
+    : grants_(options.grants), pool(use_of(rdma::Device::soft()), options), servers_(serve_statistics(options)) {}
 
 const DeviceUse& DomainState::use_of(const rdma::Device& device) {
   for (const DeviceUse& use : devices_) {

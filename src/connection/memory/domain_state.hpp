@@ -6,6 +6,8 @@
 #include "base/fork.hpp"
 #include "connection/memory/pool.hpp"
 #include "connection/memory/pulse.hpp"
+#include "connection/statistics/ledger.hpp"
+#include "connection/statistics/server.hpp"
 
 namespace yonder::detail {
 
@@ -62,6 +64,10 @@ class DomainState {
 
  public:
   Pool pool;
+
+ private:
+  PoolListing listing_{pool};
+  const std::vector<std::shared_ptr<StatisticsServer>> servers_;
 };
 
 }  // namespace yonder::detail

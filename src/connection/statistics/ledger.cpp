@@ -1,0 +1,50 @@
+#include "connection/statistics/ledger.hpp"
+
+#include "connection/connection_state.hpp"
+
+namespace yonder {
+
+detail::PoolListing::PoolListing(Pool& listed) : pool(listed) {
+  Ledger& ledger = Ledger::get();
+  const std::lock_guard lock(ledger.mutex);
+  number = ++ledger.last_pool;
+  ledger.pools.push_back(*this);
+}
+
+detail::PoolListing::~PoolListing() {
+  const std::lock_guard lock(Ledger::get().mutex);
+  unlink();
+}
+
+Meter::Meter() : account_(std::make_shared<detail::Account>()) {}
+
+void Meter::add(const Connection& connection) const {
+  if (!connection) throw Error(Errc::invalid_state, "cannot meter a Connection that is empty or was moved from");
+  const std::lock_guard lock(detail::Ledger::get().mutex);
+  detail::Internals::state(connection)->statistics.join(account_);
+}
+
+Statistics Meter::statistics() const {
+  const std::lock_guard lock(detail::Ledger::get().mutex);
+  return account_->read();
+}
+
+Statistics total_statistics() {
+  detail::Ledger& ledger = detail::Ledger::get();
+  const std::lock_guard lock(ledger.mutex);
+  return ledger.total->read();
+}
+
+Statistics Connection::statistics() const {
+  const std::lock_guard lock(detail::Ledger::get().mutex);
+  return live().statistics.read();
+}
+
+void Connection::count_retry() const { live().statistics.retries.fetch_add(1, std::memory_order_relaxed); }
+
+void Connection::count_callback(std::chrono::nanoseconds time) const {
+  live().statistics.outside_callback_time.fetch_add(
+      static_cast<std::uint64_t>(std::max<std::int64_t>(time.count(), 0)), std::memory_order_relaxed);
+}
+
+}  // namespace yonder

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <forward_list>
+
+#include "base/list.hpp"
+#include "base/timers.hpp"
+#include "connection/statistics/histogram.hpp"
+#include "connection/statistics/rate.hpp"
+#include "connection/statistics/sampler.hpp"
+#include "yonder/address.hpp"
+#include "yonder/state.hpp"
+
+namespace yonder::detail {
+
+class ContextState;
+class Tally;
+
+/// Adds connections up, exactly.
+struct Sums {
+  Statistics counts;
+  LatencyHistogram latency;
+};
+
+/// Bandwidth, from a start.
+struct Period {
+  Period() noexcept;
+  [[nodiscard]] Statistics complete(const Sums& sums) const noexcept;
+
+  Clock::time_point start;
+  std::chrono::nanoseconds cpu_at_start;
+  Rate out;
+  Rate in;
+};
+
+struct Membership : Hook<> {
+  Tally* tally = nullptr;
+  std::shared_ptr<Account> account;
+};
+
+/// The total of the process, or of a Meter. Guarded by the ledger's lock.
+struct Account {
+  [[nodiscard]] Statistics read() noexcept;
+
+  Period period;
+  Sums departed;
+  List<Membership> members;
+};
+
+/// What the report says of a connection, besides numbers.
+struct Identity {
+  std::uint64_t number = 0;
+  Transport transport{};
+  SocketAddress local;
+  SocketAddress peer;
+};
+
+/// One connection's statistics. Its context's thread counts, and never waits for a reader.
+class Tally {
+ public:
+  explicit Tally(ContextState& context) noexcept : context_(context) {}
+  Tally(const Tally&) = delete;
+  Tally& operator=(const Tally&) = delete;
+  ~Tally();
+
+  /// The connection is established, and joins the total.
+  void open(Transport transport, const SocketAddress& local, const SocketAddress& peer) noexcept;
+
+  /// After `operations.due()`.
+  LatencySample begin_sample() noexcept;
+  void end_sample(const LatencySample& sample) noexcept {
+    latency_.record(Clock::now() - sample.start, sample.weight);
+  }
+  /// For bytes that are counted without an operation's start.
+  [[gnu::always_inline]] void stay_awake() noexcept {
+    if (keeps_statistics && !awake_) [[unlikely]]
+      wake(Clock::now());
+  }
+
+  /// Any thread may call these, under the ledger's lock.
+  void join(const std::shared_ptr<Account>& account);
+  void add_to(Sums& sums) noexcept;
+  [[nodiscard]] Statistics read() noexcept;
+  [[nodiscard]] const Identity& identity() const noexcept { return identity_; }
+
+  Countdown operations;
+  Count sends, receives, writes, reads, atomics, bytes_out, bytes_in, errors, credit_stalls;
+  Count send_queue, waiting, receive_queue;
+  Count callback_time, completion_time;  ///< In nanoseconds.
+  /// Any thread adds to these. Relaxed, like the rest.
+  std::atomic<std::uint64_t> retries = 0;
+  std::atomic<std::uint64_t> outside_callback_time = 0;
+  std::atomic<State> state = State::init;
+
+ private:
+  [[gnu::noinline]] void wake(Clock::time_point now) noexcept;
+  void on_tick() noexcept;
+  void set_tick(Clock::time_point now) noexcept;
+  /// Under the ledger's lock: enters the bytes since the last time in every rate.
+  void settle() noexcept;
+
+  bool awake_ = false;
+  ContextState& context_;
+  /// It runs only while bytes move, so an idle connection costs nothing.
+  Timer tick_ = Timer::calling<&Tally::on_tick>(this);
+  std::uint64_t bytes_at_tick_ = 0;
+  /// When the bytes that are not yet settled began to move. Relaxed: an old value only picks an earlier slot.
+  std::atomic<Clock::time_point> moving_since_{};
+
+  // Guarded by the ledger's lock.
+  Identity identity_;
+  Period period_;
+  std::uint64_t settled_out_ = 0;
+  std::uint64_t settled_in_ = 0;
+  Membership in_total_;
+  std::forward_list<Membership> in_meters_;
+
+  LatencyHistogram latency_;
+};
+
+}  // namespace yonder::detail
