@@ -26,9 +26,9 @@ std::shared_ptr<Arena::Segment> Arena::allocate(std::size_t size) {
   size = round_up(std::max<std::size_t>(size, 1), page_size());
   std::shared_ptr<Segment> segment;  // Outlives the lock, which its destructor takes.
   const std::lock_guard lock(mutex_);
-  const std::uint64_t offset = end_;
+  const std::uint64_t offset = size % huge_page_size == 0 ? round_up(end_, huge_page_size) : end_;
   grow_shared_file(file_, offset + size);
-  end_ += size;
+  end_ = offset + size;
   segment = std::make_shared<Segment>(*this, offset, size);
   by_address_[address_of(segment->bytes().data())] = segment;
   return segment;

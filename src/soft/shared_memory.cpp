@@ -12,6 +12,21 @@
 #include "base/errors.hpp"
 
 namespace yonder::soft {
+namespace {
+
+/// Address space that starts on a huge page, or null.
+void* reserve_aligned(std::size_t size) noexcept {
+  if (size == 0 || size > SIZE_MAX - huge_page_size) return nullptr;
+  void* room = mmap(nullptr, size + huge_page_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED) return nullptr;
+  const std::size_t before = round_up(address_of(room), huge_page_size) - address_of(room);
+  std::byte* start = static_cast<std::byte*>(room) + before;
+  if (before > 0) munmap(room, before);
+  munmap(start + size, huge_page_size - before);
+  return start;
+}
+
+}  // namespace
 
 std::size_t page_size() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
@@ -49,9 +64,15 @@ void check_shared_file(const Descriptor& file, std::uint64_t offset, std::uint64
 }
 
 Mapping::Mapping(const Descriptor& file, std::uint64_t offset, std::size_t size, bool writable) {
-  void* start = mmap(nullptr, size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, file.get(),
-                     static_cast<off_t>(offset));
-  if (start == MAP_FAILED) throw system_error("cannot map shared memory");
+  void* place = (offset | size) % huge_page_size == 0 ? reserve_aligned(size) : nullptr;
+  void* start =
+      mmap(place, size, writable ? PROT_READ | PROT_WRITE : PROT_READ,
+           place == nullptr ? MAP_SHARED : MAP_SHARED | MAP_FIXED, file.get(), static_cast<off_t>(offset));
+  if (start == MAP_FAILED) {
+    const int error = errno;
+    if (place != nullptr) munmap(place, size);
+    throw system_error("cannot map shared memory", error);
+  }
   madvise(start, size, MADV_DONTFORK);
   bytes_ = {static_cast<std::byte*>(start), size};
 }

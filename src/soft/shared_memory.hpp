@@ -10,6 +10,8 @@
 namespace yonder::soft {
 
 std::size_t page_size() noexcept;
+/// The kernel can use huge pages only where offset and address are both multiples of this.
+inline constexpr std::size_t huge_page_size = 2 << 20;
 
 /// A memfd that cannot shrink, so no mapping of it can fault whatever another process does.
 Descriptor create_shared_file(const char* name, std::uint64_t size);
