@@ -19,5 +19,5 @@ set_target_properties(yonder_cli PROPERTIES OUTPUT_NAME yonder)
 target_link_libraries(yonder_cli PRIVATE yonder_commands)
 
 # Optimising CLI11 and nlohmann-json takes long, and gains nothing here.
-set_source_files_properties(arguments.cpp info.cpp json.cpp PROPERTIES
+set_source_files_properties(arguments.cpp info.cpp json.cpp stats/report.cpp PROPERTIES
   COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
