@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "yonder/manager.hpp"
+
+namespace yonder::detail {
+
+/// What any thread may know of a managed connection. Thread-safe.
+class Profile {
+ public:
+  explicit Profile(ConnectionId id) { info_.id = id; }
+
+  /// `connection` must last until the next `attach` or `detach`.
+  void attach(const Connection& connection);
+  void detach() noexcept;
+  void set_status(ConnectionInfo::Status status, const Error& cause) noexcept;
+  void count_callback(std::chrono::nanoseconds time) const;
+  [[nodiscard]] ConnectionInfo info() const;
+
+  const Meter meter;
+
+ private:
+  mutable std::mutex mutex_;
+  ConnectionInfo info_;
+  const Connection* connection_ = nullptr;
+};
+
+/// A manager's live ids. Thread-safe.
+class Directory {
+ public:
+  /// An id's low bits say which loop has the connection.
+  static constexpr std::uint32_t most_loops = 256;
+  static ConnectionId new_id(std::size_t loop) noexcept;
+  static std::size_t loop_of(ConnectionId id) noexcept { return static_cast<std::uint64_t>(id) % most_loops; }
+  static Error stale(ConnectionId id) noexcept;
+
+  void add(ConnectionId id, std::shared_ptr<Profile> profile);
+  void remove(ConnectionId id) noexcept;
+  [[nodiscard]] bool contains(ConnectionId id) const noexcept;
+  /// Throws if the id is stale.
+  [[nodiscard]] std::shared_ptr<Profile> find(ConnectionId id) const;
+  [[nodiscard]] std::vector<ConnectionId> ids() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<ConnectionId, std::shared_ptr<Profile>> profiles_;
+};
+
+}  // namespace yonder::detail
