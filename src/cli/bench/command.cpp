@@ -53,30 +53,6 @@ std::vector<Plan> make_plans(const Options& options) {
   return plans;
 }
 
-Address pinned(Address address, std::optional<Transport> transport) {
-  if (transport && address.transport && address.transport != transport) {
-    throw UsageError(fmt::format("--transport {} contradicts {}", to_string(*transport), address.to_string()));
-  }
-  if (transport) address.transport = transport;
-  return address;
-}
-
-/// Loopback is on no RDMA device, so verbs needs the address of a port.
-Address local_address(std::optional<Transport> transport) {
-  if (transport != Transport::verbs) return {transport, "127.0.0.1", 0};
-  for (const rdma::Device& device : rdma::Device::verbs()) {
-    for (const rdma::PortAttributes& port : device.ports()) {
-      for (const rdma::GidEntry& gid : port.gids) {
-        if (port.active && !gid.address.ipv6 && !gid.address.is_wildcard())
-          return {transport, gid.address.host(), 0};
-      }
-    }
-  }
-  throw std::runtime_error(
-      "no active RDMA port has an IPv4 address among its GIDs; start a server with --listen on the address of the "
-      "port's network interface, and give that address");
-}
-
 void measure(Context& context, const Address& server, const Plan& plan, const Options& options, Report& report) {
   const std::vector<std::byte> request = plan.encode();
   ConnectionOptions connecting;
@@ -125,6 +101,29 @@ void run_both_ends(const std::vector<Plan>& plans, const Options& options) {
 }
 
 }  // namespace
+
+Address pinned(Address address, std::optional<Transport> transport) {
+  if (transport && address.transport && address.transport != transport) {
+    throw UsageError(fmt::format("--transport {} contradicts {}", to_string(*transport), address.to_string()));
+  }
+  if (transport) address.transport = transport;
+  return address;
+}
+
+Address local_address(std::optional<Transport> transport) {
+  if (transport != Transport::verbs) return {transport, "127.0.0.1", 0};
+  for (const rdma::Device& device : rdma::Device::verbs()) {
+    for (const rdma::PortAttributes& port : device.ports()) {
+      for (const rdma::GidEntry& gid : port.gids) {
+        if (port.active && !gid.address.ipv6 && !gid.address.is_wildcard())
+          return {transport, gid.address.host(), 0};
+      }
+    }
+  }
+  throw std::runtime_error(
+      "no active RDMA port has an IPv4 address among its GIDs; start a server with --listen on the address of the "
+      "port's network interface, and give that address");
+}
 
 int run(const Options& options) {
   if (options.listen) {

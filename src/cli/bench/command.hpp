@@ -30,6 +30,12 @@ struct Options {
   bool json = false;
 };
 
+/// Applies `--transport` to an address. Throws UsageError if the address names another.
+Address pinned(Address address, std::optional<Transport> transport);
+/// Where a server of this command's own listens. Loopback is on no RDMA device, so verbs needs the address of a
+/// port.
+Address local_address(std::optional<Transport> transport);
+
 int run(const Options& options);
 
 }  // namespace yonder::cli::bench
