@@ -157,8 +157,10 @@ void Link::pump() noexcept {
       Call& call = waiting_.front();
       occupy_slot(call);
       const Bytes record = call.encoded();
-      if (packed_.size() + record.size() > most_packed) send_packed();
-      if (record.size() > most_packed) {
+      // Packing would copy it twice, and could not even halve the number of messages.
+      const bool alone = record.size() > most_packed / 2;
+      if (alone || packed_.size() + record.size() > most_packed) send_packed();
+      if (alone) {
         send(connection_.send(call.large_));
       } else {
         packed_.insert(packed_.end(), record.begin(), record.end());

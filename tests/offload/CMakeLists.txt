@@ -1,9 +1,9 @@
 # The project enables no C compiler, and one of another make would bring its own sanitizer runtime.
 set(plugin_source ${PROJECT_SOURCE_DIR}/examples/plugin)
 set(plugin ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/table.so)
+get_directory_property(plugin_flags COMPILE_OPTIONS)
 add_custom_command(OUTPUT ${plugin}
-  COMMAND ${CMAKE_CXX_COMPILER} -x c -std=c99 -Wall -Wextra -Wpedantic -shared -fPIC -g
-    $<$<BOOL:${YONDER_WERROR}>:-Werror> $<$<BOOL:${YONDER_SANITIZE}>:-fsanitize=${YONDER_SANITIZE}>
+  COMMAND ${CMAKE_CXX_COMPILER} -x c -std=c99 -Wpedantic -shared -fPIC -g ${plugin_flags}
     -I ${PROJECT_SOURCE_DIR}/include ${plugin_source}/table.c -o ${plugin}
   DEPENDS ${plugin_source}/table.c ${plugin_source}/table.h ${PROJECT_SOURCE_DIR}/include/yonder/offload/plugin.h
   COMMAND_EXPAND_LISTS)

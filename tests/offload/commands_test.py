@@ -1,7 +1,9 @@
 """yonder worker, yonder bench append and yonder bench scatter."""
 
+import os
 import re
 import shlex
+from unittest import mock
 
 from programs import BUILD, SOURCE, YONDER, CommandTest, main, run
 
@@ -33,6 +35,19 @@ class Commands(CommandTest):
         self.assertEqual([line.split()[1] for line in table.splitlines()], ["method", *["rdma", "worker"] * 2])
         self.assertEqual(len(self.results("bench", "scatter", f"iwarp://{address}", "--depth", "1", *QUICK)), 2)
         self.stop_server(server)
+
+    def test_stats_shows_a_workers_counters_by_plugin_and_client(self):
+        prefix = f"@yonder-offload-test-{os.getpid()}-"
+        with mock.patch.dict(os.environ, YONDER_STATS=prefix):
+            server = self.start("bench", "append", "--listen", "127.0.0.1:0")
+        address = server.line_with("listening on ").removeprefix("listening on ")
+        appends = self.results("bench", "append", address, "--depth", "1", *QUICK)[1]["operations"]
+        programs = self.results("stats", "--prefix", prefix)
+        (requests,) = [
+            each for program in programs for each in program["counters"] if each["name"] == "offload_requests"
+        ]
+        self.assertEqual(requests["labels"], {"plugin": "builtin", "client": "1"})
+        self.assertGreater(requests["value"], appends)
 
     def test_wrong_usage_exits_2_and_names_the_culprit(self):
         for line, culprit in [
