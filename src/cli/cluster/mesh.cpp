@@ -56,6 +56,7 @@ Mesh::Mesh(const Plan& plan, Meeting& meeting, const Choice& choice, const Socke
       lanes_(plan.lanes(rank_)),
       pairs_(datagrams() ? 1 : plan.ranks) {
   std::ranges::copy(Stamp::bodies(plan.size), bodies_.bytes().begin());
+  std::ranges::fill(inbox_.bytes(), std::byte{});  // So that its page faults are not measured.
   const std::vector<Rank> targets = plan.targets(rank_);
   for (std::size_t index = 0; index < lanes_.size(); ++index) lanes_[index].target = targets[index];
   if (plan.pattern == Pattern::multicast) {
