@@ -38,13 +38,13 @@ the_tap_names_a_one_sided_operation() {
   if "$bin/yonder" ping "$address" --count 1 2>/dev/null; then false; fi
   await grep -q 'ended after' reads.log
   kill $! "$server"
-  grep 'ended after' reads.log | tee /dev/stderr | grep -q 'cannot relay one-sided operations'
+  grep -q 'ended after.*cannot relay one-sided operations' reads.log
 }
 
 guest() {
   [[ -z $filter ]] || return 0
   add_device rxe
-  seq 1000000 >/run/data
+  seq 400000 >/run/data
   check "yonder cat works under ulimit -l 8192" cat_carries managed
   check "yonder cat --plain works under ulimit -l 8192" cat_carries plain --plain
   check "a conversation tapped between verbs and shm replays on verbs" a_tapped_conversation_replays

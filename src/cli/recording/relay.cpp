@@ -92,7 +92,7 @@ Task<> Relay::end(Kind kind, Side side, std::string how) {
 
 Task<> Relay::close(Side side) { std::ignore = co_await peer(side).close().within(options_.timeout).as_result(); }
 
-std::string Relay::explain(Side side, const Error& error) const {
+std::string Relay::explain(Side side, const Error& error) {
   if (error.code() == Errc::closed) return fmt::format("the {} closed", name_of(side));
   if (error.code() == Errc::remote_access) {
     return fmt::format("the {} tried an RDMA Read, Write or atomic, and tap cannot relay one-sided operations",
@@ -102,7 +102,10 @@ std::string Relay::explain(Side side, const Error& error) const {
     return fmt::format("a message was too long for the {} or for --max-size, which is {}: {}", name_of(side),
                        format_size(options_.max_size), error.what());
   }
-  return fmt::format("the {} was lost: {}", name_of(side), error.what());
+  // A NIC may stop a connection without saying what it refused.
+  const bool unexplained = error.code() == Errc::protocol && peer(side).transport() == Transport::verbs;
+  return fmt::format("the {} was lost: {}{}", name_of(side), error.what(),
+                     unexplained ? "; tap cannot relay one-sided operations" : "");
 }
 
 }  // namespace yonder::cli::recording

@@ -27,7 +27,7 @@ class Relay {
   Task<> deliver(Side from, Bytes message, Fate fate);
   Task<> end(Kind kind, Side side, std::string how);
   Task<> close(Side side);
-  [[nodiscard]] std::string explain(Side side, const Error& error) const;
+  [[nodiscard]] std::string explain(Side side, const Error& error);
   Connection& peer(Side side) { return side == Side::client ? client_ : server_; }
 
   Context& context_;
