@@ -54,7 +54,7 @@ struct Completion {
 /// or given a callback, and then has exactly one completion. Any thread may use it, once.
 ///
 /// It holds its buffers until it ends, so adopted memory must stay mapped until then.
-class [[nodiscard]] YONDER_API Call {
+class [[nodiscard, gnu::visibility("default")]] Call {  // GCC takes no YONDER_API beside a standard attribute.
  public:
   Call(Call&&) noexcept;
   Call& operator=(Call&&) noexcept;

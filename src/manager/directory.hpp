@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/clock.hpp"
 #include "yonder/manager.hpp"
 
 namespace yonder::detail {
@@ -26,6 +27,15 @@ class Profile {
   ConnectionInfo info_;
   const Connection* connection_ = nullptr;
 };
+
+/// Runs user code, and counts its time for `profile`'s connection if there is one.
+template <class Callback>
+void run_counted(const Profile* profile, const Callback& callback) {
+  if (profile == nullptr) return callback();
+  const Clock::time_point start = Clock::now();
+  callback();
+  profile->count_callback(Clock::now() - start);
+}
 
 /// A manager's live ids. Thread-safe.
 class Directory {

@@ -13,7 +13,11 @@ void DropJob::operator()(Job* job) const noexcept {
 
 void Job::start(std::unique_ptr<Job> job, Function<Completion> receiver, Delivery delivery) {
   job->started_ = Clock::now();
-  job->receiver_ = std::move(receiver);
+  auto parcel = std::make_unique<Parcel>();
+  job->parcel_ = parcel.get();
+  job->deliver_ = [parcel = std::move(parcel), receiver = std::move(receiver)] {
+    if (receiver) run_counted(parcel->timed_for.get(), [&] { receiver(std::move(parcel->completion)); });
+  };
   job->delivery_ = delivery;
   // Once it is posted, the job may end, and with it the last hold on the manager.
   const std::shared_ptr<ManagerState> manager = job->manager;
@@ -34,12 +38,11 @@ void Job::finish(StartedJob started) noexcept {
   if (!job->completion.status) job->completion.bytes = 0;
   const std::shared_ptr<ManagerState> manager = std::move(job->manager);
   const Delivery delivery = job->delivery_;
-  const std::shared_ptr<Profile> profile = std::move(job->profile);
-  auto deliver = [receiver = std::move(job->receiver_), completion = std::move(job->completion)]() mutable {
-    if (receiver) receiver(std::move(completion));
-  };
+  job->parcel_->completion = std::move(job->completion);
+  if (delivery == Delivery::callback) job->parcel_->timed_for = manager->timed_for(job->profile);
+  Function<> deliver = std::move(job->deliver_);
   job.reset();
-  delivery == Delivery::at_once ? deliver() : manager->call_back(std::move(deliver), profile);
+  delivery == Delivery::at_once ? deliver() : manager->workers.run(std::move(deliver));
 }
 
 void Job::fail(StartedJob job, const Error& error) noexcept {

@@ -59,11 +59,18 @@ class Job {
   bool tried = false;          ///< A connection has had it.
 
  private:
+  struct Parcel {
+    Completion completion;
+    std::shared_ptr<Profile> timed_for;
+  };
+
   /// On the loop's thread. `self` is this job.
   virtual void begin(ManagerLoop& loop, StartedJob self) = 0;
 
   Clock::time_point started_;
-  Function<Completion> receiver_;
+  /// Both are made at the start, so that ending needs no memory. The function owns the parcel.
+  Parcel* parcel_ = nullptr;
+  Function<> deliver_;
   Delivery delivery_{};
 };
 

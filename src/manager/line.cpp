@@ -79,7 +79,7 @@ void Line::conclude(StartedJob job, const std::shared_ptr<Connection>& tried_on)
   job->issued = false;
   Result<>& status = job->completion.status;
   if (!closing_ && never_began(status)) {
-    unread_.remove(tried_on);
+    if (job->kind() == CallKind::receive) unread_.remove(tried_on);
     if (tried_on != connection_) {
       status = {};
       return route(std::move(job));

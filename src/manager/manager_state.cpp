@@ -42,7 +42,7 @@ ManagerState::ManagerState(const ManagerConfig& given)
       config(own_copy(given)),
       domain(given.domain) {
   try {
-    workers_.start(config.workers);
+    workers.start(config.workers);
     loops_.reserve(config.threads);
     while (loops_.size() < config.threads) loops_.push_back(std::make_unique<ManagerLoop>(*this, loops_.size()));
   } catch (...) {
@@ -55,7 +55,7 @@ void ManagerState::end() noexcept {
   ending_.store(true, std::memory_order_relaxed);
   for (const auto& loop : loops_) loop->stop();
   for (const auto& loop : loops_) loop->join();
-  workers_.stop();
+  workers.stop();
 }
 
 bool ManagerState::on_own_loop() const noexcept {
@@ -95,13 +95,7 @@ void ManagerState::with_acceptor(const std::function<void(Acceptor&)>& action) {
 }
 
 void ManagerState::call_back(Function<> callback, const std::shared_ptr<Profile>& profile) {
-  // On a loop, the context does the timing.
-  if (config.workers == 0 || !profile) return workers_.run(std::move(callback));
-  workers_.run([callback = std::move(callback), profile] {
-    const Clock::time_point start = Clock::now();
-    callback();
-    profile->count_callback(Clock::now() - start);
-  });
+  workers.run([callback = std::move(callback), timed = timed_for(profile)] { run_counted(timed.get(), callback); });
 }
 
 void ManagerState::announce(const std::shared_ptr<Profile>& profile) {

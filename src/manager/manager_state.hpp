@@ -18,14 +18,17 @@ class ManagerState {
   static Error ended_error() noexcept { return {Errc::cancelled, "the manager was destroyed", Scope::connection}; }
 
   [[nodiscard]] bool on_own_loop() const noexcept;
-  [[nodiscard]] bool on_own_thread() const noexcept { return on_own_loop() || Workers::current() == &workers_; }
+  [[nodiscard]] bool on_own_thread() const noexcept { return on_own_loop() || Workers::current() == &workers; }
   /// Each in turn, for new connections.
   ManagerLoop& next_loop() noexcept;
   ManagerLoop& loop_for(CallKind kind, ConnectionId id) noexcept;
   /// Runs `action` on the acceptor's thread, waits for it, and throws what it throws.
   void with_acceptor(const std::function<void(Acceptor&)>& action);
 
-  /// Runs user code, and counts its time for `profile`'s connection if there is one.
+  /// Whom a callback's time is counted for. On a loop, the context does that.
+  [[nodiscard]] std::shared_ptr<Profile> timed_for(const std::shared_ptr<Profile>& profile) const noexcept {
+    return config.workers > 0 ? profile : nullptr;
+  }
   void call_back(Function<> callback, const std::shared_ptr<Profile>& profile);
   void announce(const std::shared_ptr<Profile>& profile);
 
@@ -43,11 +46,11 @@ class ManagerState {
   const Domain domain;
   const Meter meter;
   Directory directory;
+  Workers workers;
 
  private:
   std::atomic<bool> ending_ = false;   ///< Relaxed: it only picks an error's words.
   std::atomic<std::size_t> turn_ = 0;  ///< Relaxed: any value will do.
-  Workers workers_;
   std::vector<std::unique_ptr<ManagerLoop>> loops_;
 };
 

@@ -43,6 +43,7 @@ TEST_P(Disconnects, FreeTheIdOnRequestButOnlyAfterItsLastMessage) {
     client.close(talker).wait();
     const ConnectionId id = accepted.take(1).at(0);
     await_status(server, id, Status::ended);
+    expect_call_fails(server.send(id, "a failure loses nothing"), Errc::closed);
     for (const std::string& text : messages) EXPECT_TRUE(server.receive(id).wait().message.text() == text);
     EXPECT_TRUE(server.connections().empty());
     sleep_until([&] { return server.domain().pool_statistics().bytes_in_use == 0; });
@@ -102,11 +103,13 @@ TEST_P(Disconnects, FailCallsThatAreNotToBeHeldAndEndWithAClose) {
       ReconnectOptions options = quickly;
       options.hold_calls = hold;
       const ManagerPair pair(any_port(), {.reconnect = options});
+      pair.server.send(pair.to_client, "unread").wait();
       pair.server.stop_listening(pair.address);
       pair.server.close(pair.to_client).wait();
       await_status(pair.client, pair.to_server, Status::reconnecting);
       auto sent = pair.client.send(pair.to_server, "nowhere").future();
       if (!hold) sent.wait();
+      EXPECT_EQ(pair.client.receive(pair.to_server).wait().message.text(), "unread");
       pair.client.close(pair.to_server).wait();
       expect_error(sent.get().status, Errc::closed);
       EXPECT_TRUE(pair.client.connections().empty());
