@@ -25,13 +25,14 @@ using cli::bench::Figures;
 using cli::bench::Meter;
 
 enum class Test : std::uint8_t {
-  lists,     ///< Queue pairs, with a list of requests in each post.
-  posts,     ///< Queue pairs, with one in each.
-  calls,     ///< Sockets, with send and recv.
-  batches,   ///< Sockets, with sendmmsg and recvmmsg.
-  segments,  ///< The same, but the kernel cuts one long send into datagrams.
+  lists,      ///< Queue pairs, with a list of requests in each post.
+  posts,      ///< Queue pairs, with one in each.
+  coalesced,  ///< The same, on an engine that coalesces.
+  calls,      ///< Sockets, with send and recv.
+  batches,    ///< Sockets, with sendmmsg and recvmmsg.
+  segments,   ///< The same, but the kernel cuts one long send into datagrams.
 };
-constexpr std::array<std::string_view, 5> test_names{"lists", "posts", "calls", "batches", "segments"};
+constexpr std::array<std::string_view, 6> test_names{"lists", "posts", "coalesced", "calls", "batches", "segments"};
 
 constexpr std::uint32_t batch = 32;
 constexpr std::uint32_t window = 4 * batch;
@@ -73,7 +74,8 @@ struct Station {
     throw std::runtime_error("loopback is down");
   }
 
-  rdma::Engine engine;
+  rdma::EngineOptions options{};
+  rdma::Engine engine{options};
   rdma::ProtectionDomain domain{rdma::Device::soft()};
   rdma::CompletionQueue completions{engine, rdma::Device::soft(), 1024};
   rdma::QueuePair pair{
@@ -111,7 +113,7 @@ Figures on_queue_pairs(const Arguments& arguments, std::atomic<std::uint64_t>& r
   const ServerProcess server(arguments.cpus.server, [&](const ServerProcess::Ready& ready) {
     receive_on_queue_pair(size, received, ready);
   });
-  Station station;
+  Station station{{.coalesce = static_cast<Test>(arguments.test) == Test::coalesced}};
   station.pair.start();
   const rdma::Endpoint peer = rdma::Endpoint::parse(server.address());
   const rdma::AddressHandle address(station.domain, peer);

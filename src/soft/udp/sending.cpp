@@ -94,17 +94,26 @@ void Wire::give_up(std::uint32_t requests) noexcept {
   complete(requests);
 }
 
+int Wire::send(std::size_t messages) noexcept {
+  const int socket = inlets_.front().socket.get();
+  if (messages > 1 || runs_[0].count > 1) {
+    return sendmmsg(socket, out_->messages.data(), static_cast<unsigned>(messages), MSG_DONTWAIT);
+  }
+  NativeAddress& to = out_->addresses[0];
+  return sendto(socket, out_->parts[0].iov_base, out_->parts[0].iov_len, MSG_DONTWAIT, to.get(), to.length) < 0 ? -1
+                                                                                                                : 1;
+}
+
 bool Wire::transmit() noexcept {
   if (congested_ || pair_.sends().empty() || !pair_.ready()) return false;
   const std::size_t messages = stage();
   if (messages == 0) return true;
-  Inlet& own = inlets_.front();
-  const int sent = sendmmsg(own.socket.get(), out_->messages.data(), static_cast<unsigned>(messages), MSG_DONTWAIT);
+  const int sent = send(messages);
   if (sent > 0) {
     for (const Run& run : std::span(runs_).first(static_cast<std::size_t>(sent))) complete(run.count);
   } else if (errno == EAGAIN) {
     congested_ = true;
-    own.update_watch();
+    inlets_.front().update_watch();
   } else if (runs_[0].count > 1 && (errno == EINVAL || errno == EMSGSIZE || errno == EIO)) {
     // The kernel does not cut a message into packets that need IP fragments, nor on every interface.
     longest_segment_ = runs_[0].size - 1U;

@@ -3,6 +3,12 @@
 #include "base/errors.hpp"
 
 namespace yonder::soft::udp {
+namespace {
+
+/// Enough to pay for the two system calls that begin and end streaming.
+constexpr std::size_t packets_of_a_stream = 64;
+
+}  // namespace
 
 Wire::Wire(QueuePair& pair, Outlet outlet, Descriptor socket)
     : soft::Wire(pair.reactor()),
@@ -68,7 +74,7 @@ Wire::Inlet::Inlet(Wire& wire, Descriptor opened, std::optional<rdma::Gid> joine
 }
 
 void Wire::Inlet::update_watch() noexcept {
-  rewatch((wire_.blocked_ ? 0U : EPOLLIN) | (wire_.congested_ && !group ? EPOLLOUT : 0U));
+  rewatch((wire_.blocked_ || streaming_ ? 0U : EPOLLIN) | (wire_.congested_ && !group ? EPOLLOUT : 0U));
 }
 
 void Wire::Inlet::on_ready(std::uint32_t events) noexcept {
@@ -86,18 +92,32 @@ void Wire::Inlet::on_ready(std::uint32_t events) noexcept {
 }
 
 bool Wire::Inlet::poll() noexcept {
-  if (wire_.blocked_ || !(readable_ || reactor_.is_sole_talker(*this))) return false;
+  if (wire_.blocked_ || !(readable_ || streaming_ || reactor_.is_sole_talker(*this))) return false;
   if (!wire_.deliver()) return true;
   const std::size_t count = wire_.read(*this);
   readable_ = count == batch;
+  read_since_parked_ += count;
+  if (read_since_parked_ > packets_of_a_stream && reactor_.is_sole_talker(*this)) set_streaming(true);
   wire_.deliver();
   return count > 0;
+}
+
+bool Wire::Inlet::park() noexcept {
+  if (readable_ && poll()) return false;
+  read_since_parked_ = 0;
+  set_streaming(false);
+  return true;
+}
+
+void Wire::Inlet::set_streaming(bool streaming) noexcept {
+  if (std::exchange(streaming_, streaming) != streaming) update_watch();
 }
 
 void Wire::Inlet::drain() noexcept {
   // More than a full socket holds, so that a flood cannot keep the caller here.
   constexpr int most_batches = 1024;
   readable_ = true;
+  activate();
   for (int i = 0; i < most_batches && readable_ && poll(); ++i) {
   }
 }

@@ -48,7 +48,7 @@ class Wire final : public soft::Wire {
 
     void on_ready(std::uint32_t events) noexcept override;
     bool poll() noexcept override;
-    bool park() noexcept override { return !readable_ || !poll(); }
+    bool park() noexcept override;
     void update_watch() noexcept;
     /// Takes what the socket holds now, as far as there are receives or it is dropped.
     void drain() noexcept;
@@ -57,8 +57,13 @@ class Wire final : public soft::Wire {
     const std::optional<rdma::Gid> group;
 
    private:
+    void set_streaming(bool streaming) noexcept;
+
     Wire& wire_;
     bool readable_ = false;
+    /// It is read on every turn and epoll ignores it, which spares the kernel a wake-up for each packet.
+    bool streaming_ = false;
+    std::size_t read_since_parked_ = 0;
   };
 
   struct Addressee {
@@ -94,6 +99,8 @@ class Wire final : public soft::Wire {
   /// Fills the batch from the head of the send queue, and returns the number of messages.
   std::size_t stage() noexcept;
   [[nodiscard]] std::optional<SocketAddress> socket_of(const Addressee& addressee) const noexcept;
+  /// Returns how many the kernel took, or -1.
+  int send(std::size_t messages) noexcept;
   void complete(std::uint32_t requests) noexcept;
   void give_up(std::uint32_t requests) noexcept;
 
