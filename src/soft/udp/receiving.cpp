@@ -4,7 +4,7 @@
 
 namespace yonder::soft::udp {
 
-std::size_t Wire::read(const Inlet& inlet) noexcept {
+std::size_t Wire::read_batch(const Inlet& inlet) noexcept {
   for (mmsghdr& used : std::span(in_->messages).first(read_)) used.msg_hdr.msg_namelen = sizeof(sockaddr_storage);
   const int count = recvmmsg(inlet.socket.get(), in_->messages.data(), batch, MSG_DONTWAIT, nullptr);
   read_from_ = inlet.group;

@@ -94,7 +94,7 @@ void Wire::give_up(std::uint32_t requests) noexcept {
   complete(requests);
 }
 
-int Wire::send(std::size_t messages) noexcept {
+int Wire::send_batch(std::size_t messages) noexcept {
   const int socket = inlets_.front().socket.get();
   if (messages > 1 || runs_[0].count > 1) {
     return sendmmsg(socket, out_->messages.data(), static_cast<unsigned>(messages), MSG_DONTWAIT);
@@ -108,7 +108,7 @@ bool Wire::transmit() noexcept {
   if (congested_ || pair_.sends().empty() || !pair_.ready()) return false;
   const std::size_t messages = stage();
   if (messages == 0) return true;
-  const int sent = send(messages);
+  const int sent = send_batch(messages);
   if (sent > 0) {
     for (const Run& run : std::span(runs_).first(static_cast<std::size_t>(sent))) complete(run.count);
   } else if (errno == EAGAIN) {

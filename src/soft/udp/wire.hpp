@@ -89,7 +89,7 @@ class Wire final : public soft::Wire {
 
   // receiving.cpp
   /// Returns how many packets it has read.
-  std::size_t read(const Inlet& inlet) noexcept;
+  std::size_t read_batch(const Inlet& inlet) noexcept;
   /// Hands on what has been read. False if a datagram has to wait for a receive.
   bool deliver() noexcept;
   bool deliver(Bytes packet, const sockaddr* sender) noexcept;
@@ -100,7 +100,7 @@ class Wire final : public soft::Wire {
   std::size_t stage() noexcept;
   [[nodiscard]] std::optional<SocketAddress> socket_of(const Addressee& addressee) const noexcept;
   /// Returns how many the kernel took, or -1.
-  int send(std::size_t messages) noexcept;
+  int send_batch(std::size_t messages) noexcept;
   void complete(std::uint32_t requests) noexcept;
   void give_up(std::uint32_t requests) noexcept;
 
