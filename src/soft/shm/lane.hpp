@@ -116,6 +116,9 @@ class LaneWriter {
     return &lane_.ring[start % Lane::ring_size];
   }
 
+  [[nodiscard]] const Cell* cell_ahead(std::uint32_t count) const noexcept {
+    return &lane_.cells[(cells_ + count) % Lane::cell_count];
+  }
   [[nodiscard]] std::byte* body() const noexcept { return lane_.cells[cells_ % Lane::cell_count].body.data(); }
 
   void publish(const Record& record) noexcept {
@@ -161,6 +164,9 @@ class LaneReader {
     return cell.sequence.load(std::memory_order_acquire) == cells_ + 1 ? &cell : nullptr;
   }
 
+  [[nodiscard]] const Cell* cell_ahead(std::uint32_t count) const noexcept {
+    return &lane_.cells[(cells_ + count) % Lane::cell_count];
+  }
   [[nodiscard]] const Cell* await(unsigned tries) const noexcept {
     const Cell& cell = lane_.cells[cells_ % Lane::cell_count];
     const std::uint32_t awaited = cells_ + 1;

@@ -132,6 +132,8 @@ bool Wire::send(Head head, const std::byte* rest, std::size_t size) noexcept {
   std::memcpy(body, &head, sizeof(head));
   copy_few_bytes(body + sizeof(head), rest, size);
   writer_.publish_send<Place::cell>(spare_number(), static_cast<std::uint32_t>(sizeof(head) + size));
+  if (!std::exchange(sent_last_, true)) return end_dash(wants_records);
+  claim_line(writer_.cell_ahead(cells_ahead));
   return end_dash(wants_records);
 }
 
@@ -163,6 +165,15 @@ bool Wire::send_in_full(Head head, const std::byte* rest, std::size_t size) noex
   return true;
 }
 
+/// A message has come. After one of ours, a reply will probably follow; after another of the peer's, more of those.
+[[gnu::always_inline]] inline void Wire::foresee() noexcept {
+  if (std::exchange(sent_last_, false)) {
+    claim_line(writer_.cell_ahead(0));
+  } else {
+    __builtin_prefetch(reader_.cell_ahead(cells_ahead));
+  }
+}
+
 Wire::Taken Wire::take(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept {
   if (!dash() || records_per_poll_ != 0) [[unlikely]]
     return take_in_full(unwanted, into, room, tries);
@@ -170,6 +181,7 @@ Wire::Taken Wire::take(Head unwanted, std::byte* into, std::size_t room, unsigne
   const Cell* cell = reader_.await(std::min(tries, tries_before_flush));
   if (cell == nullptr) [[unlikely]]
     return take_in_full(unwanted, into, room, tries);
+  foresee();
   const std::size_t size = cell->send_length<Place::cell>() - sizeof(Head);
   const auto head = snapshot<Head>(cell->body.data());
   if (size > room_behind_head || size > room || (head & unwanted) != 0) [[unlikely]]
@@ -202,6 +214,7 @@ Wire::Taken Wire::take_in_full(Head unwanted, std::byte* into, std::size_t room,
   if (reader_.peek() == nullptr && (unannounced_ & wants_records) != 0) flush();
   const Cell* cell = reader_.await(tries);
   if (cell == nullptr) return {Found::nothing_yet};
+  foresee();
 
   const std::size_t in_cell = cell->send_length<Place::cell>() - sizeof(Head);
   const bool split = in_cell > room_behind_head;

@@ -44,6 +44,7 @@ class Wire final : public soft::Wire {
   static constexpr std::uint32_t room_in_cell = sizeof(Cell::body);
   static constexpr std::uint32_t room_behind_head = room_in_cell - sizeof(Head);
   static constexpr unsigned tries_before_flush = 512;
+  static constexpr std::uint32_t cells_ahead = 8;
   static constexpr unsigned most_per_poll = 64;
 
   /// What the peer is owed, in the order of its requests.
@@ -115,6 +116,7 @@ class Wire final : public soft::Wire {
                                       std::size_t size) noexcept;
   [[gnu::noinline]] bool access_in_full(const Direct& direct) noexcept;
   [[gnu::noinline]] bool send_in_full(Head head, const std::byte* rest, std::size_t size) noexcept;
+  void foresee() noexcept;
   Taken end_take(Taken taken) noexcept;
   [[gnu::noinline]] Taken flush_and_end_take(Taken taken) noexcept;
   [[gnu::noinline]] Taken take_in_full(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept;
@@ -175,6 +177,7 @@ class Wire final : public soft::Wire {
   /// The fence that makes a wake-up certain may wait for the next turn, since the standby thread ensures one.
   const bool lazy_;
   bool dashing_ = false;  ///< It is awake, polled and not hung up, and needs no fences.
+  bool sent_last_ = false;  ///< Of the shortcuts for messages.
   bool asleep_ = false;
   bool hung_up_ = false;  ///< Either side has.
   bool blocked_ = false;  ///< A Send waits for a receive.
