@@ -67,6 +67,16 @@ constexpr std::uint64_t big_endian(std::uint64_t value) noexcept {
   }
 }
 
+/// Starts to bring a cache line here for writing, so that its trip overlaps whatever comes before the store.
+inline void claim_line(const void* address) noexcept {
+#if defined(__x86_64__)
+  // The builtin gives a plain prefetch unless the build names a processor.
+  asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 class Writer {
  public:
   explicit Writer(std::byte* start) noexcept : next_(start) {}

@@ -20,6 +20,9 @@ class Outbox {
 
   void use(rdma::Shortcut* shortcut) noexcept { shortcut_ = halted_ ? nullptr : shortcut; }
 
+  void expect_write(std::uint32_t key, std::uint64_t address) const noexcept {
+    if (shortcut_ != nullptr) shortcut_->expect_write(key, address);
+  }
   /// The start of a transfer of one such step, with no bounds and no adopted memory.
   template <rdma::Opcode Which>
   static bool start_small(Pending* pending) noexcept;

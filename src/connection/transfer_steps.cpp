@@ -247,6 +247,7 @@ template <Opcode Which>
 template <Opcode Which>
 [[gnu::always_inline]] inline Operation<> copy(detail::ConnectionState& connection, const Buffer& local,
                                                const Remote& remote, TransferOptions options) {
+  if constexpr (Which == Opcode::write) connection.outbox.expect_write(remote.key(), remote.address());
   Transfer* small = local.size() <= remote.size() ? Transfer::make_small<Which>(connection, local) : nullptr;
   if (small == nullptr) [[unlikely]]
     return copy_in_full<Which>(connection, local, remote, options);

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/bytes.hpp"
+
 namespace yonder::device {
 
 /// What an established queue pair can do within the call, with no request and no completion. Local memory is given
@@ -24,6 +26,11 @@ class Shortcut {
     Head head = 0;
     std::size_t size = 0;  ///< Of the rest; also with `no_room`.
   };
+
+  /// A hint that a write will follow. The trip of its first cache line then overlaps the work in between.
+  void expect_write(std::uint32_t key, std::uint64_t address) const noexcept {
+    if (key == latest_key_) claim_line(pointer_to(address + latest_shift_));
+  }
 
   virtual bool write(std::uint32_t /*key*/, std::uint64_t /*address*/, const std::byte* /*from*/,
                      std::size_t /*size*/) noexcept {
@@ -54,6 +61,10 @@ class Shortcut {
 
  protected:
   ~Shortcut() = default;
+
+  /// Where the memory of the latest key was mapped. Only the application's thread uses them, and only to prefetch.
+  std::uint32_t latest_key_ = 0;
+  std::uint64_t latest_shift_ = 0;
 };
 
 }  // namespace yonder::device

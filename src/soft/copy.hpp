@@ -13,16 +13,6 @@ inline std::atomic_ref<std::uint64_t> word_at(std::byte* memory) noexcept {
   return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(memory));
 }
 
-/// Starts to bring a cache line here for writing, so that its trip overlaps whatever comes before the store.
-inline void claim_line(const void* address) noexcept {
-#if defined(__x86_64__)
-  // The builtin gives a plain prefetch unless the build names a processor.
-  asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
-#else
-  __builtin_prefetch(address, 1);
-#endif
-}
-
 /// Stores the last byte last, with release ordering, and an aligned last word in one piece.
 inline void place_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   if (size >= 8 && address_of(to + size) % 8 == 0) [[likely]] {

@@ -26,6 +26,8 @@ bool Wire::access_in_full(const Direct& direct) noexcept {
       !carry_out(direct)) {
     return false;
   }
+  latest_key_ = direct.key;
+  latest_shift_ = address_of(peer_.at(direct.address)) - direct.address;
   prepare_dashes();
   return true;
 }
