@@ -18,3 +18,16 @@ configure_package_config_file(cmake/yonder-config.cmake.in yonder-config.cmake
 write_basic_package_version_file(yonder-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/yonder-config.cmake ${PROJECT_BINARY_DIR}/yonder-config-version.cmake
   DESTINATION ${package_directory})
+
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+  OUTPUT_VARIABLE prefix_from_pc_file)
+set(pc_requirements "fmt libisal")
+if(YONDER_VERBS)
+  string(APPEND pc_requirements " libibverbs librdmacm")
+endif()
+configure_file(cmake/yonder.pc.in yonder.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/yonder.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/package.cmake)
+endif()

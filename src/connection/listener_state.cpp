@@ -6,7 +6,7 @@
 namespace yonder::detail {
 namespace {
 
-constexpr std::uint32_t most_shared_receives = 16384;
+constexpr std::uint32_t most_shared_receives = 16'384;
 
 Error closed_error() noexcept { return {Errc::cancelled, "the listener was destroyed"}; }
 
