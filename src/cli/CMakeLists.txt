@@ -8,7 +8,7 @@ pkg_check_modules(yonder_pcap REQUIRED IMPORTED_TARGET libpcap)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(yonder_commands STATIC ${sources})
-target_compile_options(yonder_commands PRIVATE $<$<CONFIG:Release>:-O2>)
+target_compile_options(yonder_commands PRIVATE $<$<CONFIG:Release>:-O2> $<$<BOOL:${YONDER_SANITIZE}>:-O0>)
 target_include_directories(yonder_commands PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(yonder_commands PUBLIC yonder::yonder_static fmt::fmt
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::yonder_pcap)
