@@ -154,15 +154,16 @@ Error completion_error(std::string_view device, ibv_wc_status status, rdma::Opco
       status);
 }
 
-Error retry_error(std::string_view device, const rdma::Endpoint& peer) noexcept {
+Error retry_error(std::string_view device, const rdma::Endpoint& peer) noexcept try {
   return with_native(
-      make_error(
-          Errc::peer_silent,
-          "a request on {} to queue pair {:#x} completed with \"{}\"; likely causes: a wrong PSN, queue pair "
-          "number, LID or GID in either side's endpoint, a peer that is not ready to receive or has gone, "
-          "different MTUs, or a link that is down",
-          device, peer.number, ibv_wc_status_str(IBV_WC_RETRY_EXC_ERR)),
+      make_error(Errc::peer_silent,
+                 "a request on {} to {} completed with \"{}\"; likely causes: a wrong PSN, queue pair number, LID "
+                 "or GID in either side's endpoint, a peer that is not ready to receive or has gone, different "
+                 "MTUs, or a link that is down",
+                 device, peer.to_string(), ibv_wc_status_str(IBV_WC_RETRY_EXC_ERR)),
       IBV_WC_RETRY_EXC_ERR);
+} catch (const std::bad_alloc&) {
+  return {Errc::peer_silent, "the peer did not answer", Scope::operation, IBV_WC_RETRY_EXC_ERR};
 }
 
 Error handshake_error(std::string_view device, rdma_cm_event_type event, int status,
