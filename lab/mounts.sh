@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Linux mounts `yonder serve`. The checks on the mount are in tests/ninep/on_mount.py.
-# shellcheck disable=SC2154 # lab/common.sh sets them
+# shellcheck disable=SC2154,SC2034 # lab/common.sh sets them, and lab/side reads "failed"
 
 on_mount=$lab/../tests/ninep/on_mount.py
 
