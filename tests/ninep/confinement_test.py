@@ -116,6 +116,7 @@ class Confinement(ExportTest):
             while not stop.is_set():
                 for source, destination in ((home, away), (link, home), (home, link), (away, home)):
                     source.rename(destination)
+                    os.sched_yield()
 
         racer = self.client.walk("racer")
         inside = {path.lstat().st_ino for path in (self.export, home, link)}

@@ -74,21 +74,25 @@ def check(name, body, *arguments):
 def make_archive():
     os.makedirs("/run/source/a/b")
     os.chdir("/run/source")
-    for size in (0, 1, 4072, 4073):
+    for size in (0, 1, 4072, 4073, 50_000):
         write(f"a/size-{size}", BIG[:size])
-    write("big", BIG)
     write(b"a/b/\xff name\n", b"odd")
     write("a/b/" + "n" * 255)
     os.chmod("a/size-1", 0o400)
     os.link("a/size-4072", "hard")
     os.symlink("a/b", "soft")
-    succeed("tar", "-cf", "/run/archive.tar", "--owner=nobody", "--group=nogroup", "a", "big", "hard", "soft")
+    succeed("tar", "-cf", "/run/archive.tar", "--owner=nobody", "--group=nogroup", "a", "hard", "soft")
 
 
 def an_archive_unpacks_and_compares_equal():
     succeed("tar", "-xf", "/run/archive.tar")
     succeed("tar", "-df", "/run/archive.tar")
-    yield read("big") == BIG, sorted(os.listdir(b"soft"))
+    yield sorted(os.listdir(b"soft"))
+
+
+def a_file_larger_than_a_message():
+    write("big", BIG)
+    yield read("big") == BIG
 
 
 def a_directory_of_5000_files():
@@ -229,7 +233,7 @@ def with_a_second_mount():
     as_on_a_local_disk(locks, "shared", f"{OTHER}/shared/file")
     unmount(OTHER)
     mount(OTHER, "cache=loose")
-    observe(OTHER, "cached", an_archive_unpacks_and_compares_equal)
+    observe(OTHER, "cached", a_file_larger_than_a_message)
     unmount(OTHER)
     assert read(f"{MOUNT}/cached/big") == BIG
 
@@ -252,6 +256,7 @@ def after_the_server_is_killed():
 
 SCENARIOS = [
     an_archive_unpacks_and_compares_equal,
+    a_file_larger_than_a_message,
     a_directory_of_5000_files,
     links,
     renames,

@@ -79,6 +79,15 @@ Task<> perform(Job& job) {
   for (Task<>& task : tasks) co_await job.attempt(std::move(task));
 }
 
+/// A server may take it badly if its client leaves while clunks are in flight.
+Task<> take_leave(ninep::Client& client) {
+  try {
+    co_await client.close();
+  } catch (const Error&) {
+    // The work is done, so this changes nothing for the user.
+  }
+}
+
 Task<> perform_then_stop(Context& context, Job& job, std::optional<std::exception_ptr>& outcome) {
   try {
     co_await perform(job);
@@ -107,6 +116,7 @@ int run_fs(const FsOptions& options) {
         ninep::Client::connect(context, options.address->to_string(), options.client, options.export_name));
     Job job(client, options);
     options.action == Action::put ? perform_to_the_end(context, job) : context.run(perform(job));
+    context.run(take_leave(client));
     return job.failed() ? exit_failed : exit_done;
   } catch (const Error&) {
     if (!interrupted()) throw;
