@@ -1,4 +1,5 @@
 add_library(yonder_bench_arguments OBJECT arguments.cpp)
+target_include_directories(yonder_bench_arguments PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(yonder_bench_arguments PUBLIC yonder_commands)
 
 add_executable(yonder-limits limits.cpp bare_socket.cpp)

@@ -9,7 +9,7 @@
 #include <bit>
 #include <vector>
 
-#include "../arguments.hpp"
+#include "arguments.hpp"
 #include "cli/bench/meter.hpp"
 #include "cli/file_descriptor.hpp"
 #include "cli/json.hpp"

@@ -98,6 +98,23 @@ TEST(IwarpEncoder, KeepsFramesInsideTcpSegments) {
   EXPECT_EQ(encoder.room(Verb::write), 1448 - 124 - 20);
 }
 
+TEST(IwarpEncoder, LetsAKeyEndOnceItsPayloadHasLeftAndNotBefore) {
+  std::array<std::byte, 100> payload{};
+  std::atomic<std::uint64_t> first_key = 1;
+  std::atomic<std::uint64_t> second_key = 2;
+  const Segment segment{.verb = Verb::read_response, .length = payload.size()};
+  Encoder encoder(false);
+  encoder.refer(segment, payload.data(), {&first_key, 1});
+  encoder.refer(segment, payload.data(), {&second_key, 2});
+  first_key = 0;
+  encoder.consume(header_size(segment.verb) + payload.size() - 1);
+  EXPECT_FALSE(encoder.intact());
+  encoder.consume(1);
+  EXPECT_TRUE(encoder.intact());
+  second_key = 0;
+  EXPECT_FALSE(encoder.intact());
+}
+
 TEST(IwarpTerminate, KeepsItsFaultAndCulprit) {
   const Segment culprit{Verb::write, true, 9, 77, 0, 4096};
   for (auto fault = static_cast<int>(Fault::bad_key); fault <= static_cast<int>(Fault::unknown); ++fault) {

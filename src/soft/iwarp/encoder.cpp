@@ -59,12 +59,13 @@ void Encoder::refer(const Segment& segment, std::byte* payload, const KeyGuard& 
   staged_ += header + padding + crc_size;
   append(frame_, header);
   append(payload, segment.length);
+  if (guards_.empty() || guards_.back().guard != guard) guards_.push_back({guard, 0});
+  guards_.back().last_part = count_ - 1;
   append(trailer, padding + crc_size);
-  if (guards_.empty() || guards_.back() != guard) guards_.push_back(guard);
 }
 
 bool Encoder::intact() const noexcept {
-  return std::all_of(guards_.begin(), guards_.end(), [](const KeyGuard& guard) { return guard.live(); });
+  return std::all_of(guards_.begin(), guards_.end(), [&](const Guarded& payload) { return payload.last_part < first_ || payload.guard.live(); });
 }
 
 void Encoder::consume(std::size_t size) noexcept {

@@ -39,7 +39,7 @@ class Encoder {
   void refer(const Segment& segment, std::byte* payload, const KeyGuard& guard) noexcept;
 
   [[nodiscard]] bool empty() const noexcept { return first_ == count_; }
-  /// Whether every payload that is referred to may still be read.
+  /// Whether every payload that is referred to, and not yet sent, may still be read.
   [[nodiscard]] bool intact() const noexcept;
   [[nodiscard]] std::span<iovec> unsent() const noexcept { return {&parts_[first_], count_ - first_}; }
   void consume(std::size_t size) noexcept;
@@ -50,6 +50,11 @@ class Encoder {
   static constexpr std::size_t staging_size = 192 << 10;
   static constexpr std::size_t most_parts = 512;
   static constexpr std::size_t most_bytes = 2 << 20;
+
+  struct Guarded {
+    KeyGuard guard;
+    std::size_t last_part;
+  };
 
   void append(std::byte* start, std::size_t size) noexcept;
 
@@ -63,7 +68,7 @@ class Encoder {
   std::size_t first_ = 0;
   std::size_t count_ = 0;
   std::size_t total_ = 0;
-  std::vector<KeyGuard> guards_;
+  std::vector<Guarded> guards_;
 };
 
 }  // namespace yonder::soft::iwarp
