@@ -18,7 +18,8 @@ class Diod(ExportTest):
             where = probe.getsockname()
         address = "{}:{}".format(*where)
         command = ["/usr/sbin/diod", "-f", "-n", "-c", "/dev/null", "-l", address, "-e", self.export]
-        diod = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        # It keeps our ignoring of SIGPIPE, or a client that leaves before its reply would kill it.
+        diod = subprocess.Popen(command, stderr=subprocess.DEVNULL, restore_signals=False)
         self.addCleanup(diod.wait, PATIENCE)
         self.addCleanup(diod.kill)
 

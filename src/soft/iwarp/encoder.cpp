@@ -65,7 +65,8 @@ void Encoder::refer(const Segment& segment, std::byte* payload, const KeyGuard& 
 }
 
 bool Encoder::intact() const noexcept {
-  return std::all_of(guards_.begin(), guards_.end(), [&](const Guarded& payload) { return payload.last_part < first_ || payload.guard.live(); });
+  return std::all_of(guards_.begin(), guards_.end(),
+                     [&](const Guarded& payload) { return payload.last_part < first_ || payload.guard.live(); });
 }
 
 void Encoder::consume(std::size_t size) noexcept {

@@ -176,7 +176,7 @@ class Wire final : public soft::Wire {
   const bool light_;
   /// The fence that makes a wake-up certain may wait for the next turn, since the standby thread ensures one.
   const bool lazy_;
-  bool dashing_ = false;  ///< It is awake, polled and not hung up, and needs no fences.
+  bool dashing_ = false;    ///< It is awake, polled and not hung up, and needs no fences.
   bool sent_last_ = false;  ///< Of the shortcuts for messages.
   bool asleep_ = false;
   bool hung_up_ = false;  ///< Either side has.
