@@ -7,7 +7,7 @@
 
 namespace yonder::detail {
 
-/// bench/statistics compares with a build that has none. That build is for nothing else.
+/// bench/stats compares with a build that has none. That build is for nothing else.
 #ifdef YONDER_WITHOUT_STATISTICS
 inline constexpr bool keeps_statistics = false;
 #else
