@@ -199,15 +199,16 @@ class ConnectionState final : public Recipient, private Runnable {
   return transfer;
 }
 
-[[gnu::always_inline]] inline void Outbox::count(const Transfer& transfer, rdma::Opcode opcode) noexcept {
+[[gnu::always_inline]] inline void Outbox::count(const Transfer& transfer, rdma::Opcode opcode,
+                                                 std::uint64_t steps) noexcept {
   using rdma::Opcode;
   Tally& statistics = connection_.statistics;
   if (opcode == Opcode::send || opcode == Opcode::write) {
-    ++(opcode == Opcode::send ? statistics.sends : statistics.writes);
+    (opcode == Opcode::send ? statistics.sends : statistics.writes) += steps;
   } else if (opcode == Opcode::read && !transfer.internal) {
-    ++statistics.reads;
+    statistics.reads += steps;
   } else if (opcode == Opcode::fetch_add || opcode == Opcode::compare_swap) {
-    ++statistics.atomics;
+    statistics.atomics += steps;
   }
 }
 

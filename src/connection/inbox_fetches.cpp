@@ -134,9 +134,7 @@ void Inbox::on_idle() noexcept {
 void Inbox::interrupt(Receive& receive, Interruption why) noexcept {
   if (receive.landing && why != Interruption::abandoned) {
     if (receive.overdue != Interruption::deadline) receive.overdue = why;
-    if (why == Interruption::deadline && !overdue_timer_.pending()) {
-      connection_.context.set_timer(overdue_timer_, Clock::now() + overdue_time);
-    }
+    if (why == Interruption::deadline) connection_.context.set_timer(overdue_timer_, Clock::now() + overdue_time);
     return;
   }
   if (receive.landing && receive.block->adopted()) {

@@ -21,7 +21,9 @@ constexpr unsigned patient_tries = 2048;
 }  // namespace
 
 void Inbox::use(rdma::Shortcut* shortcut) noexcept {
-  if (managed_ && !shared_ && !halted_ && connection_.transport == Transport::shm) shortcut_ = shortcut;
+  if (!managed_ || shortcut == nullptr) return;
+  if (shared_) return shortcut->expect_receives();
+  if (!halted_ && connection_.transport == Transport::shm) shortcut_ = shortcut;
 }
 
 /// An answer, or the next of a stream, comes sooner than a turn of the loop would show it. So this looks for a

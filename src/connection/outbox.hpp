@@ -84,7 +84,7 @@ class Outbox {
 
   // outbox.cpp
   [[gnu::noinline]] Progress advance(Transfer& transfer) noexcept;
-  void count(const Transfer& transfer, rdma::Opcode opcode) noexcept;
+  void count(const Transfer& transfer, rdma::Opcode opcode, std::uint64_t steps = 1) noexcept;
   void count_bytes(const Transfer& transfer, rdma::Opcode opcode, std::uint64_t size) noexcept;
   [[gnu::noinline]] void park(Transfer& transfer) noexcept;
   void unpark(Transfer& transfer) noexcept;
@@ -108,8 +108,10 @@ class Outbox {
   [[gnu::noinline]] void take_shortcuts(Transfer& transfer) noexcept;
   template <rdma::Opcode Which>
   bool carry_out(const Transfer& transfer, const Step& step) noexcept;
-  bool carry_out(const Transfer& transfer, const Step& step) noexcept;
-  [[gnu::noinline]] bool carry_out_pinned(const Transfer& transfer, const Step& step) noexcept;
+  /// The next steps of that kind on one block, which are counted together. False if there was none that it could
+  /// do.
+  template <rdma::Opcode Which>
+  [[gnu::noinline]] bool carry_out_run(Transfer& transfer) noexcept;
   bool send_now(managed::Type type, bool notice, Bytes payload) noexcept;
   bool send_protocol_now(managed::Type type, bool notice, Bytes body) noexcept;
 

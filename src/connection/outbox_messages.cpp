@@ -52,7 +52,10 @@ Outbox::Progress Outbox::post_message(Transfer& transfer, const Step& step) {
   if (managed_ && credits_ == 0) return Progress::needs_credit;
   if (step.size > largest_eager_) return post_offer(transfer, step);
 
-  if (!has_slots(1)) return Progress::needs_slot;
+  // The wire is full if the last message had to be copied aside. Waiting for it spares the next ones that copy.
+  const bool wire_full = shortcut_ != nullptr && !slots_.empty() && slots_[slots_.tail() - 1].bounce != nullptr &&
+                         step.pieces == 0 && step.size <= most_copied;
+  if (wire_full || !has_slots(1)) return Progress::needs_slot;
   if (managed_ || !post_in_place(transfer, step)) {
     const auto fill = [&](std::byte* to) { gather(transfer, step, to); };
     post_copied(&transfer, Type::message, step.notice, step.size, fill).fenced = step.options.fenced;

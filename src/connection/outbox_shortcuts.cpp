@@ -8,7 +8,11 @@ using rdma::Opcode;
 [[gnu::always_inline]] inline bool Outbox::send_now(managed::Type type, bool notice, Bytes payload) noexcept {
   connection_.context.holds_back = true;
   if (!managed_) return payload.size() <= most_copied && shortcut_->send(payload.data(), payload.size());
-  if (!shortcut_->send(header(type, notice).as_word(), payload.data(), payload.size())) return false;
+  // Credits and acknowledgements can share a system call with the reply that often follows them.
+  const rdma::Shortcut::Head head = header(type, notice).as_word();
+  if (!(type == managed::Type::control ? shortcut_->send_soon(head)
+                                       : shortcut_->send(head, payload.data(), payload.size())))
+    return false;
   owed_fetched_ = owed_credits_ = 0;
   return true;
 }
@@ -35,8 +39,6 @@ template <Opcode Which>
   } else {
     if (!shortcut_->compare_swap(step.key, step.address, step.data, step.operand, step.compare)) return false;
   }
-  count(transfer, Which);
-  count_bytes(transfer, Which, step.size);
   return true;
 }
 
@@ -50,6 +52,8 @@ bool Outbox::start_small(Pending* pending) noexcept {
       !outbox.carry_out<Which>(transfer, transfer.steps[0])) [[unlikely]] {
     return OperationState::start_in_full(pending);
   }
+  outbox.count(transfer, Which);
+  outbox.count_bytes(transfer, Which, transfer.steps[0].size);
   transfer.pass(Transfer::release_passed);
   return transfer.context()->spend(transfer.steps[0].size);
 }
@@ -60,31 +64,42 @@ template bool Outbox::start_small<Opcode::read>(Pending*) noexcept;
 template bool Outbox::start_small<Opcode::fetch_add>(Pending*) noexcept;
 template bool Outbox::start_small<Opcode::compare_swap>(Pending*) noexcept;
 
-[[gnu::always_inline]] inline bool Outbox::carry_out(const Transfer& transfer, const Step& step) noexcept {
-  if (step.opcode == Opcode::write) return carry_out<Opcode::write>(transfer, step);
-  if (step.opcode == Opcode::send) return step.pieces == 0 && carry_out<Opcode::send>(transfer, step);
-  if (step.opcode == Opcode::read) return carry_out<Opcode::read>(transfer, step);
-  if (step.opcode == Opcode::fetch_add) return carry_out<Opcode::fetch_add>(transfer, step);
-  return step.opcode == Opcode::compare_swap && carry_out<Opcode::compare_swap>(transfer, step);
-}
-
-/// Another thread may end an adoption. If one has, posting the step says so.
-bool Outbox::carry_out_pinned(const Transfer& transfer, const Step& step) noexcept {
-  const auto pinned = step.block->extent->try_pin();
-  return pinned && carry_out(transfer, step);
+template <Opcode Which>
+bool Outbox::carry_out_run(Transfer& transfer) noexcept {
+  const Step* const first = &transfer.steps[transfer.next];
+  const Step* end = transfer.steps.end();
+  const Block* const block = first->block;
+  // Another thread may end an adoption. If one has, posting the step says so.
+  std::unique_lock<std::mutex> pinned;
+  if (first->on_adopted_memory()) {
+    if (!(pinned = block->extent->try_pin())) return false;
+    end = first + 1;
+  }
+  const Step* step = first;
+  std::uint64_t bytes = 0;
+  for (; step != end && step->opcode == Which && step->block == block; bytes += step++->size) {
+    if ((Which == Opcode::send && step->pieces > 0) || !carry_out<Which>(transfer, *step)) break;
+  }
+  const auto done = static_cast<std::size_t>(step - first);
+  count(transfer, Which, done);
+  count_bytes(transfer, Which, bytes);
+  connection_.context.spend_on_copy(bytes);
+  transfer.next += done;
+  return done > 0;
 }
 
 void Outbox::take_shortcuts(Transfer& transfer) noexcept {
-  const Step* const first = &transfer.steps[transfer.next];
-  const Step* const end = transfer.steps.end();
-  const Step* step = first;
-  std::uint64_t copied = 0;
-  for (; step != end; copied += step++->size) {
-    if (!(step->on_adopted_memory() ? carry_out_pinned(transfer, *step) : carry_out(transfer, *step))) break;
-  }
-  connection_.context.spend_on_copy(copied);
-  transfer.next += static_cast<std::size_t>(step - first);
-  transfer.started = transfer.started || step != first;
+  const auto carry_out_some = [&] {
+    switch (transfer.steps[transfer.next].opcode) {
+      case Opcode::send: return carry_out_run<Opcode::send>(transfer);
+      case Opcode::write: return carry_out_run<Opcode::write>(transfer);
+      case Opcode::read: return carry_out_run<Opcode::read>(transfer);
+      case Opcode::fetch_add: return carry_out_run<Opcode::fetch_add>(transfer);
+      case Opcode::compare_swap: return carry_out_run<Opcode::compare_swap>(transfer);
+      default: return false;
+    }
+  };
+  while (!transfer.all_posted() && carry_out_some()) transfer.started = true;
 }
 
 }  // namespace yonder::detail

@@ -53,6 +53,12 @@ class Shortcut {
   virtual bool send(const std::byte* /*bytes*/, std::size_t /*size*/) noexcept { return false; }
   virtual bool send(Head /*head*/, const std::byte* /*rest*/, std::size_t /*size*/) noexcept { return false; }
 
+  /// A Send of only a head, which may wait for the next one, or for the engine's next turn.
+  virtual bool send_soon(Head head) noexcept { return send(head, nullptr, 0); }
+
+  /// Receives come back without the application's help, so a Send that waits for one may outlast the peer's end.
+  virtual void expect_receives() noexcept {}
+
   /// Takes the next Send, using no receive, if it was sent with a head that has none of the `unwanted` bits and all
   /// earlier ones have been polled. It looks `tries` times, each about a nanosecond.
   virtual Taken take(Head /*unwanted*/, std::byte* /*into*/, std::size_t /*room*/, unsigned /*tries*/) noexcept {

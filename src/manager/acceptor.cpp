@@ -50,8 +50,12 @@ void Acceptor::deal(ConnectRequest request, std::uint32_t backlog) {
     if (id != ConnectionId::none && target.manager.config.on_accept) {
       const auto& config = target.manager.config;
       const std::shared_ptr<Profile> profile = target.find(id)->profile;
-      target.manager.call_back([&config, id = std::exchange(id, ConnectionId::none)] { config.on_accept(id); },
-                               profile);
+      // It counts against the backlog until the callback starts.
+      const auto hand_over = [this, &home, &config, id] {
+        home.post([this] { on_opened(ConnectionId::none); });
+        config.on_accept(id);
+      };
+      return target.manager.call_back(hand_over, profile);
     }
     home.post([this, id] { on_opened(id); });
   };

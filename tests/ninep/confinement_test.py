@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import stat
+import struct
 import threading
 from errno import EINVAL, ELOOP, ENAMETOOLONG, ENOTDIR, EOPNOTSUPP, EPERM, ESTALE
 
@@ -171,6 +172,15 @@ class Confinement(ExportTest):
         self.refused(EPERM, self.call, "link", 0, self.client.walk("written"), "twin")
         self.call("write", self.client.open("written", flags=1), 0, b"text")
         self.call("setattr", self.client.walk("resized"), SIZE, 0, 0, 0, 9)
+        late = self.client.create("late")
+        (self.export / "late").chmod(0o6755)
+        self.call("write", late, 0, b"text")
+        (self.export / "private").touch()
+        (self.export / "private").chmod(0o4700)
+        # Version 2, then the owner, the group and the others, each with all rights.
+        acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", tag, 7, -1) for tag in (0x01, 0x04, 0x20))
+        with contextlib.suppress(OSError):  # Not every file system has ACLs.
+            self.client.set_attribute(self.client.walk("private"), "system.posix_acl_access", acl)
         self.assertEqual({mode & 0o6000 for mode, _ in contents(self.export).values()}, {0})
 
 

@@ -182,6 +182,19 @@ class Limits(ExportTest):
         self.server.line_with("malformed 9P message")
         self.assertRaises(EOFError, self.connect(attach=False).call, "attach", 0, NO_FID, "", "")
 
+    def test_a_client_holds_a_bounded_number_of_locked_ranges(self):
+        self.serve("--max-files", "20")
+        client = self.connect()
+        file = client.create("file")
+        for _ in range(200):
+            client.call("lock", file, WRITE, 1, 0, 1, 1, "host")
+        with self.assertRaises(OSError) as refusal:
+            for start in range(0, 400, 2):
+                client.call("lock", file, WRITE, 1, start, 1, 1, "host")
+        self.assertEqual(refusal.exception.errno, EMFILE)
+        client.call("lock", file, UNLOCK, 1, 0, 0, 1, "host")
+        self.assertEqual(client.call("lock", file, WRITE, 1, 0, 1, 1, "host"), b"\0")
+
     def test_a_client_holds_no_more_than_max_files(self):
         self.serve("--max-files", "4")
         client = self.connect()

@@ -45,7 +45,10 @@ std::string mount_advice(const std::string& listening, const ninep::ServerOption
   if (address.transport == Transport::shm || host == hosts.end()) {
     return "Linux mounts only an IPv4 address over verbs or iwarp, so this export is for yonder fs alone";
   }
-  return fmt::format("mount it with: mount -t 9p -o trans=rdma,port={}{}{} {} /mnt", address.port,
+  constexpr std::uint32_t depth_of_linux = 32;
+  const std::uint32_t depth = options.transport.receive_depth;
+  return fmt::format("mount it with: mount -t 9p -o trans=rdma,port={}{}{}{} {} /mnt", address.port,
+                     depth < depth_of_linux ? fmt::format(",sq={0},rq={0}", depth) : "",
                      options.require_reserved_port ? ",privport" : "", options.read_only ? ",ro" : "",
                      host->is_wildcard() ? "THIS_HOSTS_IPV4_ADDRESS" : host->host());
 }

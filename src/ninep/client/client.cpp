@@ -59,10 +59,14 @@ Task<std::vector<Entry>> Client::list(std::string path) {
   co_await session_->call(path, Tlopen{directory.fid(), open_flag::directory});
   std::vector<Entry> entries;
   std::uint64_t seen = 0;
+  std::uint64_t bytes = 0;
   Treaddir request{directory.fid(), 0, session_->message_size - io_overhead};
   for (;;) {
     const auto answer = co_await session_->call(path, request);
     if (answer.reply.value.empty()) co_return entries;
+    if ((bytes += answer.reply.value.size()) > std::uint64_t{1} << 30) {
+      throw make_error(Errc::limit_reached, "{}: its listing is larger than 1 GiB", path);
+    }
     const std::uint64_t next = take_entries(answer.reply.value, entries, seen);
     if (std::exchange(request.offset, next) == next) malformed("a listing makes no progress");
     // `.` and `..` count as they come, so that a listing of nothing else ends too.

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <deque>
+#include <fstream>
 
 namespace yonder::ninep::server {
 
@@ -13,6 +15,10 @@ struct LockOwner {
   Descriptor file;
   /// Its last lock was exclusive and of the whole file, as flock's is. Sequentially consistent.
   std::atomic<bool> holds_all{false};
+
+  std::mutex mutex;  ///< For what follows.
+  unsigned uncounted_changes = 0;
+  std::deque<Quota::Share> ranges;
 };
 
 namespace {
@@ -35,6 +41,18 @@ bool apply_lock(LockOwner& owner, LockType kind, const LockedRange& range) {
   }
   owner.holds_all = kind == LockType::write && range.start == 0 && range.length == 0;
   return true;
+}
+
+/// The kernel merges and splits ranges, so it is asked now and then how many there are.
+void charge_ranges(LockOwner& owner, Quota& quota) {
+  const std::lock_guard lock(owner.mutex);
+  if (++owner.uncounted_changes <= 64) return;
+  std::ifstream facts("/proc/self/fdinfo/" + std::to_string(owner.file.get()));
+  std::size_t count = 0;
+  for (std::string line; std::getline(facts, line);) count += line.starts_with("lock:") ? 1U : 0U;
+  while (owner.ranges.size() > count) owner.ranges.pop_back();
+  while (owner.ranges.size() < count) owner.ranges.emplace_back(quota, 1);
+  owner.uncounted_changes = 0;
 }
 
 /// flock needs no write access, but arrives as a write lock, which does.
@@ -80,6 +98,8 @@ LockStatus Locks::set(const Held& file, const Tlock& request) {
   std::shared_ptr<LockOwner> owner = find(key);
   if (!owner && request.kind == LockType::unlock) return LockStatus::success;
   if (!owner) owner = enrol(file, key);
+  // An unlock that reaches the end cannot split a range.
+  if (request.kind != LockType::unlock || request.range.length != 0) charge_ranges(*owner, quota_);
 
   const std::lock_guard lock(file.open->mutex);
   auto& sharers = file.open->lock_owners;

@@ -62,6 +62,9 @@ struct Server::Core {
 
   /// Empty if there is none.
   [[nodiscard]] std::string_view objection_to(const SocketAddress& peer) const {
+    if (visits.size() >= 2 * std::size_t{options.max_clients}) {
+      return "the server is busy with the requests of clients that have left";
+    }
     const auto has_peer = [&](const Network& network) { return network.contains(peer); };
     if (!options.allowed.empty() && std::none_of(options.allowed.begin(), options.allowed.end(), has_peer)) {
       return "its address is not in an allowed network";

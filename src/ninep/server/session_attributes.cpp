@@ -132,6 +132,8 @@ void Session::store_attribute(const Held& held) {
   const std::lock_guard lock(value.mutex);
   if (value.written != value.bytes.size()) throw Refusal{EINVAL};
   export_->require_inside(*held.node);
+  // An ACL changes the mode, and so who may run the file.
+  if (value.name == "system.posix_acl_access") drop_set_id(*held.node);
   const std::string path = held.node->path();
   // Linux removes an attribute by replacing it with nothing.
   or_refuse(value.bytes.empty() && value.flags == XATTR_REPLACE

@@ -102,7 +102,7 @@ Buffer Session::answer_at_once(const Tread& request) {
     if (size < 0 && errno != EAGAIN) held.open->reads_at_once.store(false, std::memory_order_relaxed);
     // Less may be the end of the file or only of what is cached.
     if (size == static_cast<ssize_t>(room.iov_len)) return with_header(Type::read, message, room.iov_len);
-  } catch (const Refusal&) {
+  } catch (...) {
     // `answer` will meet it again.
   }
   return {};
@@ -136,6 +136,9 @@ Twrite::Reply Session::handle(const Twrite& request) {
     value.written += as_text(data).copy(value.bytes.data() + value.written, data.size());
     return {static_cast<std::uint32_t>(data.size())};
   }
+  // The kernel drops the bits for every writer but root, and they may have been set since the file was opened.
+  if (geteuid() == 0 && (or_refuse(fcntl(opened(held).file.get(), F_GETFL)) & O_ACCMODE) != O_RDONLY)
+    drop_set_id(*held.node);
   const ssize_t size =
       or_refuse(pwrite(opened(held).file.get(), data.data(), data.size(), file_offset(request.offset)));
   return {static_cast<std::uint32_t>(size)};

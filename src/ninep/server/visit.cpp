@@ -21,6 +21,8 @@ Task<Error> Visit::serve() {
   }
   responder_.abort(*cause);
   end_session();
+  // Until then the client counts, or it could pile up requests by connecting again.
+  while (jobs_ > 0) co_await job_done_.wait();
   co_return *cause;
 }
 
@@ -75,6 +77,7 @@ void Visit::hand_over(std::unique_ptr<Job> job) {
         context.post([self = std::move(self), job = std::move(job)] { self->on_done(*job); });
       });
   ++jobs_;
+  session_used_ = true;
 }
 
 void Visit::on_done(const Job& job) {
@@ -89,7 +92,8 @@ void Visit::on_done(const Job& job) {
 
 // Closing files may be slow too.
 void Visit::end_session() {
-  if (session_ && facilities_.workers) facilities_.workers->run([ended = std::move(session_)] {});
+  if (std::exchange(session_used_, false) && facilities_.workers)
+    facilities_.workers->run([ended = std::move(session_)] {});
   session_.reset();
 }
 

@@ -44,6 +44,7 @@ class Visit : public std::enable_shared_from_this<Visit> {
   Facilities& facilities_;
   Responder responder_;
   std::shared_ptr<Session> session_;
+  bool session_used_ = false;
   std::size_t jobs_ = 0;
   Condition job_done_;
 };

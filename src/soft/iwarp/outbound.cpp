@@ -16,7 +16,7 @@ constexpr std::uint64_t weight_of_a_request = 4 << 10;
 
 }  // namespace
 
-bool Wire::stage_send(Bytes head, Bytes rest) noexcept {
+bool Wire::stage_send(Bytes head, Bytes rest, bool may_wait) noexcept {
   const Gate::Section inside(reactor_.gate());
   const std::size_t length = head.size() + rest.size();
   const auto fits = [&] { return length < encoder_.room(Verb::send) && !congested_ && !send_failed_; };
@@ -28,8 +28,8 @@ bool Wire::stage_send(Bytes head, Bytes rest) noexcept {
   copy_bytes(to, head.data(), head.size());
   copy_bytes(to + head.size(), rest.data(), rest.size());
   encoder_.seal(segment);
-  holds_completed_ = true;
-  on_sends_posted();
+  holds_completed_ = dirty_ = true;
+  may_wait ? activate() : on_sends_posted();
   return true;
 }
 

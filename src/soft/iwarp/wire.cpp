@@ -106,7 +106,7 @@ bool Wire::poll() noexcept {
     if (!muted_) set_muted(reactor_.is_sole_talker(*this));
   }
   // Sends that wait for a receive are still delivered, unless a request of ours would wait with them.
-  if ((hung_up_ || send_failed_) && waiting_send_ && !pair_.sends().empty()) [[unlikely]]
+  if ((hung_up_ || send_failed_) && waiting_send_ && !expects_receives_ && !pair_.sends().empty()) [[unlikely]]
     on_hang_up(0);
   return worked;
 }

@@ -27,6 +27,13 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool send(Head head, const std::byte* rest, std::size_t size) noexcept override {
     return stage_send(std::as_bytes(std::span(&head, 1)), {rest, size});
   }
+  bool send_soon(Head head) noexcept override {
+    return stage_send(std::as_bytes(std::span(&head, 1)), {}, reactor_.coalesces());
+  }
+  void expect_receives() noexcept override {
+    const Gate::Section inside(reactor_.gate());
+    expects_receives_ = true;
+  }
   void on_receive_overdue() noexcept override;
   bool close() noexcept override;
   void allow_large_frames() noexcept override { large_frames_ = true; }
@@ -74,7 +81,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   std::vector<std::byte> last_bytes();
 
   // outbound.cpp
-  bool stage_send(Bytes head, Bytes rest) noexcept;
+  bool stage_send(Bytes head, Bytes rest, bool may_wait = false) noexcept;
   void fill() noexcept;
   bool frame_request() noexcept;
   bool frame_bytes(Work& work) noexcept;
@@ -128,6 +135,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool holds_completed_ = false;  ///< The unsent list has Sends that have completed already.
   bool hung_up_ = false;
   bool send_failed_ = false;
+  bool expects_receives_ = false;
   std::optional<Segment> waiting_send_;
   std::optional<Terminate> terminate_;
 

@@ -167,6 +167,11 @@ bool Wire::send_in_full(Head head, const std::byte* rest, std::size_t size) noex
   return true;
 }
 
+void Wire::expect_receives() noexcept {
+  const Gate::Section inside(gate_);
+  expects_receives_ = true;
+}
+
 /// A message has come. After one of ours, a reply will probably follow; after another of the peer's, more of those.
 [[gnu::always_inline]] inline void Wire::foresee() noexcept {
   if (std::exchange(sent_last_, false)) {

@@ -98,7 +98,7 @@ void Wire::refuse_own(Fault fault) noexcept {
 
 void Wire::follow_peer_end() noexcept {
   // Sends that wait for a receive are still delivered, unless a request of ours would wait with them.
-  if (!pair_.ready() || (blocked_ && pair_.sends().empty())) return;
+  if (!pair_.ready() || (blocked_ && (expects_receives_ || pair_.sends().empty()))) return;
   const std::uint32_t ended = in_.ended.load();
   const auto fault = static_cast<Fault>(ended >> 8);
   if (ended == 0) return pair_.stop({Errc::peer_lost, "the peer's process ended without closing the connection"});

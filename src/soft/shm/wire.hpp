@@ -34,6 +34,7 @@ class Wire final : public soft::Wire {
                     std::uint64_t expected) noexcept override;
   bool send(const std::byte* bytes, std::size_t size) noexcept override;
   bool send(Head head, const std::byte* rest, std::size_t size) noexcept override;
+  void expect_receives() noexcept override;
   Taken take(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept override;
 
  private:
@@ -181,6 +182,7 @@ class Wire final : public soft::Wire {
   bool asleep_ = false;
   bool hung_up_ = false;  ///< Either side has.
   bool blocked_ = false;  ///< A Send waits for a receive.
+  bool expects_receives_ = false;
   bool out_of_room_ = false;
   std::uint32_t unannounced_ = 0;
   std::uint32_t ending_ = 1;

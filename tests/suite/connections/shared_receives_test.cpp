@@ -69,6 +69,29 @@ TEST_P(SharedListeners, AreNotStarvedByAManagedConnectionThatNobodyReads) {
       });
 }
 
+// Only on shm can a close succeed while its messages still wait for receives.
+YONDER_TEST_GROUP(SharedMemoryListeners, Pair, on({Transport::shm}));
+
+TEST_P(SharedMemoryListeners, GetEveryMessageOfAPeerThatHasClosedThoughTheyReplyToIt) {
+  static constexpr std::size_t count = 200;
+  settings.server.shared_receives = 2;
+  run(
+      [](End& server) {
+        server.stay_away_until("closed");
+        Results replies;
+        for (std::size_t i = 0; i < count; ++i) {
+          EXPECT_EQ(server.peer.receive().wait().text(), std::to_string(i));
+          replies.start(server.peer.send("too late"));
+        }
+        expect_error(server.peer.receive(), Errc::closed);
+      },
+      [](End& client) {
+        for (std::size_t i = 0; i < count; ++i) client.peer.send(std::to_string(i)).wait();
+        client.peer.close().wait();
+        client.tell("closed");
+      });
+}
+
 TEST_P(SharedListeners, GiveAPlainConnectionAllThatCameBeforeItsEnd) {
   static constexpr std::size_t count = 100;
   const auto size_of = [](std::size_t number) { return number % 10 == 0 ? 20 * kib : number; };
