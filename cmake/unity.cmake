@@ -8,11 +8,15 @@ function(yonder_unify_folders target)
     cmake_path(GET folder FILENAME group)
     set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
   endforeach()
+  target_precompile_headers(${target} PRIVATE <algorithm> <any> <atomic> <chrono> <coroutine> <functional> <list> <map>
+    <memory> <mutex> <optional> <span> <stop_token> <string> <thread> <unordered_map> <variant> <vector>
+    <fmt/core.h> <tl/expected.hpp>)
   # GCC takes each included source for a header.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
-yonder_unify_folders(yonder_objects)
+yonder_unify_folders(yonder_core)
+yonder_unify_folders(yonder_rest)
 if(YONDER_TOOLS)
   yonder_unify_folders(yonder_commands)
 endif()

@@ -5,6 +5,12 @@ foreach(source IN LISTS sources)
   # They do too little for optimising to pay.
   target_compile_options(example_${name} PRIVATE -O0)
   target_link_libraries(example_${name} PRIVATE yonder::yonder)
+  if(first)
+    target_precompile_headers(example_${name} REUSE_FROM ${first})
+  else()
+    set(first example_${name})
+    target_precompile_headers(${first} PRIVATE <iostream> <thread> <yonder/yonder.hpp>)
+  endif()
   set_target_properties(example_${name} PROPERTIES
     OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()

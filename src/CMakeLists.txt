@@ -4,29 +4,35 @@ find_package(tl-expected REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(yonder_isal REQUIRED IMPORTED_TARGET libisal)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.cpp device/*.cpp soft/*.cpp rdma/*.cpp connection/*.cpp
-  manager/*.cpp offload/*.cpp ninep/*.cpp)
+file(GLOB_RECURSE yonder_core_sources CONFIGURE_DEPENDS base/*.cpp device/*.cpp soft/*.cpp connection/*.cpp)
+file(GLOB_RECURSE yonder_rest_sources CONFIGURE_DEPENDS rdma/*.cpp manager/*.cpp offload/*.cpp ninep/*.cpp)
 set(private_libraries fmt::fmt PkgConfig::yonder_isal Threads::Threads ${CMAKE_DL_LIBS})
 if(YONDER_VERBS)
   pkg_check_modules(yonder_verbs REQUIRED IMPORTED_TARGET libibverbs librdmacm)
   file(GLOB verbs_sources CONFIGURE_DEPENDS verbs/*.cpp)
   list(FILTER verbs_sources EXCLUDE REGEX "/absent\\.cpp$")
-  list(APPEND sources ${verbs_sources})
+  list(APPEND yonder_rest_sources ${verbs_sources})
   list(APPEND private_libraries PkgConfig::yonder_verbs)
 else()
-  list(APPEND sources verbs/absent.cpp)
+  list(APPEND yonder_rest_sources verbs/absent.cpp)
 endif()
 
-add_library(yonder_objects OBJECT ${sources})
-set_target_properties(yonder_objects PROPERTIES
-  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-# -O3 inlines rare paths and vectorises lists of one or two pieces, which makes small operations longer.
-target_compile_options(yonder_objects PRIVATE $<$<CONFIG:Release>:-O2> -fno-semantic-interposition)
-target_include_directories(yonder_objects PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(yonder_objects PRIVATE tl::expected ${private_libraries})
+foreach(part yonder_core yonder_rest)
+  add_library(${part} OBJECT ${${part}_sources})
+  set_target_properties(${part} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  # -O3 inlines rare paths and vectorises lists of one or two pieces, which makes small operations longer.
+  target_compile_options(${part} PRIVATE $<$<CONFIG:Release>:-O2> -fno-semantic-interposition)
+  target_include_directories(${part} PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${part} PRIVATE tl::expected ${private_libraries})
+endforeach()
+# Under a sanitizer, only the core runs long enough to repay its optimising.
+if(YONDER_SANITIZE)
+  target_compile_options(yonder_rest PRIVATE -O0)
+endif()
 
-add_library(yonder SHARED $<TARGET_OBJECTS:yonder_objects>)
-add_library(yonder_static STATIC $<TARGET_OBJECTS:yonder_objects>)
+add_library(yonder SHARED $<TARGET_OBJECTS:yonder_core> $<TARGET_OBJECTS:yonder_rest>)
+add_library(yonder_static STATIC $<TARGET_OBJECTS:yonder_core> $<TARGET_OBJECTS:yonder_rest>)
 set_target_properties(yonder PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_link_options(yonder PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(yonder PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

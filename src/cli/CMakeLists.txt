@@ -23,4 +23,4 @@ target_link_libraries(yonder_cli PRIVATE yonder_commands)
 
 # Optimising CLI11 and nlohmann-json takes long, and gains nothing here.
 set_source_files_properties(arguments.cpp info.cpp json.cpp stats/report.cpp PROPERTIES
-  COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
+  COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
