@@ -1,5 +1,6 @@
 add_library(yonder_bench_arguments OBJECT arguments.cpp)
-target_include_directories(yonder_bench_arguments PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+# Not an include directory, where the script `compare` would hide the standard header.
+target_compile_options(yonder_bench_arguments PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(yonder_bench_arguments PUBLIC yonder_commands)
 
 add_executable(yonder-limits limits.cpp bare_socket.cpp)
