@@ -126,6 +126,7 @@ struct Event {
   std::vector<std::byte> private_data{};
   std::shared_ptr<Link> request{};
   std::optional<Error> error{};
+  bool in_completion = false;
 };
 
 class Engine;

@@ -105,7 +105,8 @@ Engine::Engine(const EngineOptions& options) : state_(make_owned_here<EngineStat
 std::optional<Event> Engine::poll() {
   std::optional<device::Event> found = state_->poll();
   if (!found) return {};
-  Event event{found->type, found->tag, std::move(found->private_data), {}, std::move(found->error)};
+  Event event{found->type,         found->tag, std::move(found->private_data), {}, std::move(found->error),
+              found->in_completion};
   if (found->request) event.request = Internals::wrap<Link>(owned_here(std::move(found->request)));
   return event;
 }

@@ -66,10 +66,10 @@ QueuePairOptions checked(QueuePairOptions options, const device::Device& device)
   return options;
 }
 
-ConnectOptions checked(ConnectOptions options, const device::QueuePair& pair) {
+ConnectOptions checked(ConnectOptions options, const device::QueuePair& pair, std::size_t most_data) {
   if (!pair.linked) throw Error(Errc::invalid_state, "the queue pair has no link; use connect_to or take_link");
-  if (options.private_data.size() > max_private_data) {
-    throw make_error(Errc::invalid_argument, "private data has at most {} bytes, not {}", max_private_data,
+  if (options.private_data.size() > most_data) {
+    throw make_error(Errc::invalid_argument, "private data has at most {} bytes, not {}", most_data,
                      options.private_data.size());
   }
   options.reads_in_flight =
@@ -107,8 +107,12 @@ void QueuePair::take_link(Link&& link) {
   const Link consumed = std::move(link);
 }
 
-void QueuePair::connect(const ConnectOptions& options) { state_->connect(checked(options, *state_)); }
-void QueuePair::accept(const ConnectOptions& options) { state_->accept(checked(options, *state_)); }
+void QueuePair::connect(const ConnectOptions& options) {
+  state_->connect(checked(options, *state_, max_private_data));
+}
+void QueuePair::accept(const ConnectOptions& options) {
+  state_->accept(checked(options, *state_, max_accept_data));
+}
 void QueuePair::disconnect() noexcept { state_->disconnect(); }
 
 Posted QueuePair::post_send(std::span<const SendRequest> requests) noexcept { return state_->post_send(requests); }

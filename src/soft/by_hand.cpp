@@ -121,7 +121,7 @@ void QueuePair::reset() noexcept {
   state_ = State::idle;
   overrun_timer_.cancel();
   serial_ = next_serial();
-  memory_ = MemoryView(domain_->keys(), serial_);
+  memory_ = MemoryView(domain_->keys(), serial_, reactor_->written());
   peer = {};
   by_hand_.phase = Phase::reset;
   by_hand_.peer.reset();

@@ -7,13 +7,13 @@ std::optional<std::uint64_t> Channel::take() noexcept {
   if (fired_.empty()) reactor_->progress();
   if (fired_.empty()) return {};
   CompletionQueue& queue = fired_.front();
-  remove(queue);
+  --queue.notifications == 0 ? remove(queue) : fired_.push_back(queue);
   return queue.tag;
 }
 
 void Channel::add(CompletionQueue& queue) noexcept {
-  if (fired_.empty()) signal_.raise();
-  fired_.push_back(queue);
+  signal_.raise();
+  if (queue.notifications++ == 0) fired_.push_back(queue);
 }
 
 void Channel::remove(CompletionQueue& queue) noexcept {
@@ -43,11 +43,13 @@ std::size_t CompletionQueue::poll(std::span<rdma::Completion> completions) noexc
 void CompletionQueue::arm() noexcept {
   const Gate::Section inside(reactor_->gate());
   armed_ = Armed::for_any;
+  reactor_->expect_sleeper();
 }
 
 void CompletionQueue::arm_solicited() noexcept {
   const Gate::Section inside(reactor_->gate());
   armed_ = std::max(armed_, Armed::for_solicited);
+  reactor_->expect_sleeper();
 }
 
 bool CompletionQueue::grow(std::uint32_t depth) noexcept {
@@ -70,7 +72,7 @@ Error CompletionQueue::overrun_error() noexcept {
 
 bool CompletionQueue::overrun() noexcept {
   if (!std::exchange(overran_, true)) {
-    reactor_->report(notice_, {.type = rdma::EventType::device_error, .error = overrun_error()});
+    reactor_->report(notice_, {.type = rdma::EventType::device_error, .tag = tag, .error = overrun_error()});
   }
   return false;
 }

@@ -20,7 +20,7 @@ class Channel final : public device::Channel {
 
  private:
   std::shared_ptr<Reactor> reactor_;
-  Signal signal_;
+  Doorbell signal_;
   List<CompletionQueue, Channel> fired_;
 };
 
@@ -58,6 +58,7 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Channe
   static Error overrun_error() noexcept;
 
   const std::uint64_t tag;
+  std::uint64_t notifications = 0;  ///< Those that wait in its channel.
 
  private:
   enum class Armed : std::uint8_t { no, for_solicited, for_any };

@@ -1,10 +1,31 @@
 #include "soft/meeting.hpp"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "base/socket_address.hpp"
+#include "soft/iwarp/wire.hpp"
 #include "soft/queue_pair.hpp"
+#include "soft/socket.hpp"
 
 namespace yonder::soft {
+namespace {
+
+/// For a queue pair that is its own peer: a TCP socket that is connected to itself reads what it has written.
+std::unique_ptr<Wire> loop_back(QueuePair& pair) {
+  Descriptor socket = bind_port({.ip = {127, 0, 0, 1}});
+  NativeAddress own(local_address_of(socket));
+  if (connect(socket.get(), own.get(), own.length) != 0 && errno != EINPROGRESS) {
+    throw system_error("cannot connect a queue pair to itself");
+  }
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  const iwarp::Terms terms{.initiator = true, .reads_in = max_reads_in_flight, .reads_out = max_reads_in_flight};
+  return std::make_unique<iwarp::Wire>(pair, std::move(socket), terms);
+}
+
+}  // namespace
 
 Meeting::Meeting(QueuePair& pair, Switchboard::Place place) noexcept
     : pair_(pair), exchange_(std::move(place.exchange)), ours_{.from = place.number} {
@@ -82,6 +103,7 @@ void Meeting::on_deadline() noexcept {
 void Meeting::on_request(Caller caller) {
   const Introduction& theirs = caller.introduction;
   if (stage_ != Stage::closed && !is_peer(caller)) return;
+  if (stage_ == Stage::dialing && theirs.lot == ours_.lot) return meet(loop_back(pair_), Transport::iwarp, ours_);
   // The request that lost the draw, late. Any other is from a peer that has been reset, and waits for our reset.
   if (stage_ == Stage::met && theirs.lot == their_lot_) return;
   const bool yields = stage_ == Stage::listening || (stage_ == Stage::dialing && theirs.lot > ours_.lot);
@@ -103,7 +125,8 @@ bool Meeting::is_peer(const Caller& caller) const noexcept {
     return refuse(
         make_error(Errc::rejected, "its type is {}, not {}", to_string(ours_.type), to_string(theirs.type)));
   }
-  return theirs.lot != ours_.lot || refuse({Errc::rejected, "a soft queue pair cannot be connected to itself"});
+  return theirs.lot != ours_.lot || exchange_->transport != Transport::shm ||
+         refuse({Errc::rejected, "shm cannot connect a queue pair to itself"});
 }
 
 bool Meeting::answer_waiting_caller() noexcept {

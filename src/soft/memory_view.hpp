@@ -18,7 +18,9 @@ struct PieceList {
 /// thread leaves the gate, and after that only while the key's guard is live.
 class MemoryView {
  public:
-  MemoryView(const KeyTable& table, std::uint64_t queue_pair) noexcept : table_(&table), queue_pair_(queue_pair) {}
+  /// `written` is set whenever the peer asks to change memory.
+  MemoryView(const KeyTable& table, std::uint64_t queue_pair, bool& written) noexcept
+      : table_(&table), queue_pair_(queue_pair), written_(&written) {}
 
   void limit_peer_to(Access rights) noexcept { peer_rights_ = rights; }
 
@@ -28,6 +30,7 @@ class MemoryView {
     if (!table_->look_up(key, opened_)) return Fault::bad_key;
     if (!allows(peer_rights_, wanted)) [[unlikely]]
       return Fault::no_right;
+    if (wanted != Access::read) *written_ = true;
     memory = pointer_to(opened_.host + (address - opened_.address));
     const Fault fault = opened_.check(queue_pair_, address, length, wanted);
     const bool misaligned = wanted == Access::atomic && (address | address_of(memory)) % 8 != 0;
@@ -87,6 +90,7 @@ class MemoryView {
 
   const KeyTable* table_;
   std::uint64_t queue_pair_;
+  bool* written_;
   Access peer_rights_ = Access::read | Access::write | Access::atomic;
   KeyView source_;
   KeyView sink_;

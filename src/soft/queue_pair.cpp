@@ -25,7 +25,7 @@ QueuePair::QueuePair(std::shared_ptr<Reactor> reactor, std::shared_ptr<Switchboa
       sends_(setup.limits.send_depth),
       receives_(shared_receives_ ? 1 : setup.limits.receive_depth,
                 shared_receives_ ? shared_receives_->limits.list_length : setup.limits.receive_list_length),
-      memory_(domain_->keys(), serial_),
+      memory_(domain_->keys(), serial_, reactor_->written()),
       switchboard_(std::move(switchboard)) {
   type = setup.options.type;
   transport = setup.options.transport.value_or(Transport::iwarp);
@@ -60,7 +60,7 @@ void QueuePair::adopt(const std::shared_ptr<device::Link>& link) noexcept {
 }
 
 Transport QueuePair::current_transport() const noexcept {
-  if (link_) return transport;
+  if (link_ && (link_->incoming || !route_options().falls_back)) return transport;
   const Gate::Section inside(gate_);
   return transport;
 }
@@ -78,11 +78,35 @@ void QueuePair::connect(const rdma::ConnectOptions& options) {
   state_ = State::connecting;
   reactor_->set_timer(timer_, connect_timeout_ = options.timeout);
   try {
-    const auto& route = static_cast<Route&>(*link_);
-    dialer_ = route.protocol.dial(*this, route.options, options);
+    const rdma::RouteOptions& route = route_options();
+    if (route.falls_back || route.listener_wait.count() > 0) {
+      redial_ = {{options.private_data.begin(), options.private_data.end()},
+                 options.reads_in_flight,
+                 route.falls_back && transport == Transport::shm,
+                 Clock::now() + route.listener_wait};
+    }
+    dial(options);
   } catch (...) {
     stop(current_error());
   }
+}
+
+const rdma::RouteOptions& QueuePair::route_options() const noexcept { return static_cast<Route&>(*link_).options; }
+
+void QueuePair::dial(const rdma::ConnectOptions& options) noexcept {
+  try {
+    const rdma::RouteOptions& route = route_options();
+    const rdma::RouteOptions without_source{.tuning = route.tuning};
+    const bool source_is_for_later = route.falls_back && transport == Transport::shm;
+    dialer_ = protocol_of(transport).dial(*this, source_is_for_later ? without_source : route, options);
+  } catch (...) {
+    on_dial_failed(current_error());
+  }
+}
+
+void QueuePair::dial_again() noexcept {
+  if (redial_->alternates) transport = transport == Transport::shm ? Transport::iwarp : Transport::shm;
+  dial({.private_data = redial_->private_data, .reads_in_flight = redial_->reads_in_flight});
 }
 
 void QueuePair::accept(const rdma::ConnectOptions& options) {
@@ -120,7 +144,15 @@ void QueuePair::on_rejected(std::vector<std::byte> private_data) noexcept {
 }
 
 void QueuePair::on_dial_failed(const Error& error) noexcept {
-  meeting_ ? meeting_->on_dial_failed(error) : halt(error);
+  if (meeting_) return meeting_->on_dial_failed(error);
+  const bool falls_back = redial_ && redial_->alternates && transport == Transport::shm;
+  const bool waits = redial_ && error.code() == Errc::refused && Clock::now() < redial_->last_chance;
+  if (!falls_back && !waits) return halt(error);
+  log::write(log::Area::connection, log::Level::debug, "{} did not connect: {}", to_string(transport),
+             error.what());
+  // The dialer may be the caller, so it is replaced later.
+  if (dialer_) dialer_->close();
+  reactor_->set_timer(redial_timer_, std::chrono::milliseconds(falls_back ? 0 : 10));
 }
 
 void QueuePair::disconnect() noexcept {
@@ -153,6 +185,7 @@ bool QueuePair::let_go() noexcept {
   end_waiting();
   if (meeting_) meeting_->end();
   if (dialer_) dialer_->close();
+  redial_timer_.cancel();
   return !ready() || wire_->close();
 }
 
@@ -167,7 +200,8 @@ void QueuePair::halt(const Error& error, std::optional<std::uint64_t> culprit) n
   flush(culprit, code_of(error));
   reactor_->report(ended_, {.type = established ? EventType::disconnected : EventType::connect_failed,
                             .tag = tag_,
-                            .error = error.scope() == Scope::device ? error : error.with(Scope::connection)});
+                            .error = error.scope() == Scope::device ? error : error.with(Scope::connection),
+                            .in_completion = culprit.has_value()});
 }
 
 void QueuePair::stop_for_local_memory(std::optional<std::uint64_t> culprit) noexcept {
@@ -203,7 +237,8 @@ void QueuePair::on_timeout() noexcept {
     waiting_ = Waiting::in_vain;
     return wire_->on_receive_posted();
   }
-  stop(make_error(Errc::timed_out, "timed out after {} ms: {}", connect_timeout_.count(), dialer_->awaited()));
+  stop(make_error(Errc::timed_out, "timed out after {} ms: {}", connect_timeout_.count(),
+                  dialer_ ? dialer_->awaited() : "nothing listens there"));
 }
 
 void QueuePair::on_overrun() noexcept { halt(CompletionQueue::overrun_error()); }

@@ -112,9 +112,20 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
     std::optional<Error> desertion{};
   };
 
+  /// What a connect keeps if it may try again.
+  struct Redial {
+    std::vector<std::byte> private_data;
+    std::uint32_t reads_in_flight;
+    bool alternates;  ///< Between shm and iwarp.
+    Clock::time_point last_chance;
+  };
+
   // queue_pair.cpp
   static std::uint64_t next_serial() noexcept;
   void adopt(const std::shared_ptr<device::Link>& link) noexcept;
+  [[nodiscard]] const rdma::RouteOptions& route_options() const noexcept;
+  void dial(const rdma::ConnectOptions& options) noexcept;
+  void dial_again() noexcept;
   void halt(const Error& error, std::optional<std::uint64_t> culprit = {}) noexcept;
   /// Ends all traffic and waits. Returns as `Wire::close` does. The caller sets the state.
   bool let_go() noexcept;
@@ -183,6 +194,8 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
   std::optional<std::chrono::milliseconds> receive_wait_;
   Timer timer_ = Timer::calling<&QueuePair::on_timeout>(this);  ///< For connecting, then for a receive.
   Timer overrun_timer_ = Timer::calling<&QueuePair::on_overrun>(this);
+  std::optional<Redial> redial_;
+  Timer redial_timer_ = Timer::calling<&QueuePair::dial_again>(this);
   Notice began_;
   Notice ended_;
 };

@@ -116,6 +116,7 @@ void Reactor::set_standby_asleep(bool asleep) noexcept {
 void Reactor::report(Notice& notice, device::Event event) noexcept {
   notice.event = std::move(event);
   notices_.push_back(notice);
+  if (notice_bell_) notice_bell_->raise();
   tell_application();
 }
 
@@ -130,8 +131,17 @@ void Reactor::discard(const Source& source) noexcept {
 std::optional<device::Event> Reactor::poll() {
   const Gate::Section inside(*gate_);
   if (notices_.empty()) progress();
-  if (notices_.empty()) return {};
-  return std::move(notices_.pop_front().event);
+  std::optional<device::Event> event;
+  if (!notices_.empty()) event = std::move(notices_.pop_front().event);
+  if (notice_bell_ && notices_.empty()) notice_bell_->clear();
+  return event;
+}
+
+int Reactor::event_descriptor() {
+  const Gate::Section inside(*gate_);
+  if (!notice_bell_) notice_bell_.emplace();
+  if (!notices_.empty()) notice_bell_->raise();
+  return notice_bell_->get();
 }
 
 void Reactor::flush() noexcept {

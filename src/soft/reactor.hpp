@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "base/descriptor.hpp"
+#include "base/doorbell.hpp"
 #include "base/list.hpp"
 #include "base/timers.hpp"
 #include "device/interface.hpp"
@@ -72,6 +73,7 @@ class Reactor {
   void flush() noexcept;
   bool arm(bool sleeping) noexcept;
   void disarm() noexcept;
+  int event_descriptor();
   [[nodiscard]] std::span<const int> descriptors() const noexcept { return descriptors_; }
 
   [[nodiscard]] std::uint64_t activity() const noexcept { return activity_.load(std::memory_order_relaxed); }
@@ -87,6 +89,11 @@ class Reactor {
   bool park_all() noexcept;
   /// The standby thread is about to sleep, or has woken.
   void set_standby_asleep(bool asleep) noexcept;
+
+  /// The application may be about to sleep on a completion channel.
+  void expect_sleeper() noexcept { standby_.summon(); }
+  /// Set whenever a peer writes to this process's memory through a wire. The standby thread clears it.
+  [[nodiscard]] bool& written() noexcept { return written_; }
 
   void report(Notice& notice, device::Event event) noexcept;
   /// There is a completion or an event for the application.
@@ -132,6 +139,7 @@ class Reactor {
   const Source* sole_talker_ = nullptr;
   std::atomic<std::uint64_t> activity_ = 0;  ///< Relaxed: it is only a hint, read outside the gate.
   bool news_ = false;
+  bool written_ = false;
   bool signalled_ = false;
   bool standby_asleep_ = false;
   int armed_ = 0;
@@ -145,6 +153,7 @@ class Reactor {
   Timers timers_;
   std::optional<Clock::time_point> alarm_time_;
   List<Notice, Notice> notices_;
+  std::optional<Doorbell> notice_bell_;
   std::list<std::unique_ptr<Source>> kept_;
   StandbyThread standby_;  ///< Last, so that it ends first.
 };

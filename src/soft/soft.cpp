@@ -72,7 +72,7 @@ class Engine final : public device::Engine {
 
   std::shared_ptr<device::Link> resolve(Transport transport, const SocketAddress& peer, std::uint64_t tag,
                                         const rdma::RouteOptions& options) override {
-    auto route = std::make_shared<Route>(reactor_, protocol_of(transport), options);
+    auto route = std::make_shared<Route>(reactor_, options);
     route->transport = transport;
     route->device = the_device();
     route->peer = peer;
@@ -94,6 +94,7 @@ class Engine final : public device::Engine {
   [[nodiscard]] std::span<const int> descriptors() const noexcept override { return reactor_->descriptors(); }
   bool arm(bool sleeping) noexcept override { return reactor_->arm(sleeping); }
   void disarm() noexcept override { reactor_->disarm(); }
+  int event_descriptor() { return reactor_->event_descriptor(); }
 
  private:
   std::shared_ptr<Reactor> reactor_;
@@ -115,5 +116,9 @@ std::shared_ptr<device::Device> the_device() {
 std::shared_ptr<device::Engine> create_engine(const rdma::EngineOptions& options) {
   return std::make_shared<Engine>(options);
 }
+
+int event_descriptor_of(device::Engine& engine) { return static_cast<Engine&>(engine).event_descriptor(); }
+
+SocketAddress local_address_of(const device::Link& link) noexcept { return static_cast<const Link&>(link).local; }
 
 }  // namespace yonder::soft

@@ -8,4 +8,8 @@ namespace yonder::soft {
 std::shared_ptr<device::Device> the_device();
 std::shared_ptr<device::Engine> create_engine(const rdma::EngineOptions& options);
 
+/// See rdma/soft_extras.hpp.
+int event_descriptor_of(device::Engine& engine);
+SocketAddress local_address_of(const device::Link& link) noexcept;
+
 }  // namespace yonder::soft

@@ -11,6 +11,10 @@ namespace {
 
 /// A takeover comes one to two of these after the last heartbeat.
 constexpr timespec watch_period{.tv_sec = 0, .tv_nsec = 900'000};
+/// With `Standby::always`: how many turns beside the application it takes before it retreats, and how many more it
+/// takes for each in which it placed a write.
+constexpr int most_patience = 64;
+constexpr int patience_per_write = 8;
 
 }  // namespace
 
@@ -31,6 +35,10 @@ void StandbyThread::application_wakes() noexcept {
   if (parked_.load()) wake();
 }
 
+void StandbyThread::summon() noexcept {
+  if (mode_ == Standby::always && !summoned_.exchange(true) && !serving_.load()) wake();
+}
+
 void StandbyThread::sleep(const timespec* timeout, int other) const noexcept {
   std::array<pollfd, 2> watched{{{signal_.get(), POLLIN, 0}, {other, POLLIN, 0}}};
   ppoll(watched.data(), watched.size(), timeout, nullptr);
@@ -39,7 +47,10 @@ void StandbyThread::sleep(const timespec* timeout, int other) const noexcept {
 
 void StandbyThread::run() noexcept {
   while (!ending_.load()) {
-    if ((mode_ == Standby::always || application_is_away()) && reactor_.gate().take_over()) serve();
+    if (!(summoned_.load() || application_is_away()) || !reactor_.gate().take_over()) continue;
+    serving_.store(true);
+    serve();
+    serving_.store(false);
   }
 }
 
@@ -56,14 +67,20 @@ bool StandbyThread::application_is_away() noexcept {
 
 void StandbyThread::serve() noexcept {
   log::write(log::Area::progress, log::Level::debug, "the standby thread takes over");
-  const std::uint64_t before = beats_.load(std::memory_order_relaxed);
+  const bool stays = mode_ == Standby::always;
+  int patience = stays ? most_patience : 0;
+  std::uint64_t seen = beats_.load(std::memory_order_relaxed);
   const auto needed = [&] {
-    return !ending_.load() && (mode_ == Standby::always || beats_.load(std::memory_order_relaxed) == before);
+    if (summoned_.exchange(false)) patience = most_patience;
+    const std::uint64_t beats = beats_.load(std::memory_order_relaxed);
+    return !ending_.load() && (std::exchange(seen, beats) == beats || patience-- > 0);
   };
   bool slept = true;
   while (needed() && reactor_.gate().resume()) {
     if (slept) reactor_.set_standby_asleep(false);
+    reactor_.written() = false;
     slept = !reactor_.turn() && reactor_.park_all();
+    if (stays && reactor_.written()) patience = std::min(patience + patience_per_write, most_patience);
     if (slept) reactor_.set_standby_asleep(true);
     reactor_.gate().unlock();
     if (slept) sleep(nullptr, reactor_.descriptors().front());

@@ -13,9 +13,14 @@ class Reactor;
 
 /// Turns the reactor while the application does not. It watches a heartbeat instead of the sockets, so a busy
 /// application's traffic never wakes it. It never spins.
+///
+/// With `Standby::always` it stays on the wires when the application comes back, for as long as that pays: while it
+/// is the one to place peers' writes, or completion channels are being armed. Beside an application that polls, it
+/// would only add a wake-up to each operation, so then it goes back to the heartbeat.
 class StandbyThread {
  public:
-  StandbyThread(Reactor& reactor, Standby mode) : reactor_(reactor), mode_(mode) {}
+  StandbyThread(Reactor& reactor, Standby mode)
+      : reactor_(reactor), mode_(mode), summoned_(mode == Standby::always) {}
   StandbyThread(const StandbyThread&) = delete;
   StandbyThread& operator=(const StandbyThread&) = delete;
   ~StandbyThread();
@@ -27,6 +32,7 @@ class StandbyThread {
   void beat() noexcept { beats_.store(beats_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed); }
   void application_sleeps() noexcept { application_asleep_.store(true); }
   void application_wakes() noexcept;
+  void summon() noexcept;
 
  private:
   void run() noexcept;
@@ -41,6 +47,8 @@ class StandbyThread {
   /// Each side stores one and loads the other, with seq_cst, so a wake-up is never lost.
   std::atomic<bool> application_asleep_ = false;
   std::atomic<bool> parked_ = false;
+  std::atomic<bool> summoned_;  ///< The same holds for this and the next.
+  std::atomic<bool> serving_ = false;
   std::atomic<bool> ending_ = false;
   std::thread thread_;
 };

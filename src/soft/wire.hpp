@@ -83,15 +83,14 @@ const Protocol& protocol_of(Transport transport) noexcept;
 /// A resolved destination.
 class Route final : public Link {
  public:
-  Route(std::shared_ptr<Reactor> reactor, const Protocol& wire_protocol, rdma::RouteOptions route_options)
-      : protocol(wire_protocol), options(std::move(route_options)), reactor_(std::move(reactor)) {}
+  Route(std::shared_ptr<Reactor> reactor, rdma::RouteOptions route_options)
+      : options(std::move(route_options)), reactor_(std::move(reactor)) {}
   ~Route() override {
     const Gate::Section inside(reactor_->gate());
     for (Notice& notice : notices) notice.unlink();
   }
   void reject(std::span<const std::byte> /*private_data*/) noexcept override {}
 
-  const Protocol& protocol;
   const rdma::RouteOptions options;
   std::array<Notice, 2> notices;
 

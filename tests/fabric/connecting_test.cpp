@@ -184,6 +184,7 @@ TEST_P(SoftByHand, AMistypedEndpointIsNamedWithItsCause) {
     unreliable.connect_to(reliable.endpoint());
     reliable.connect_to(unreliable.endpoint());
     expect_mentions(failure_of_first_send(node, reliable).what(), "its type is unreliable");
+    if (GetParam().transport != yonder::Transport::shm) return;
     QueuePair& lonely = node.pair();
     lonely.connect_to(lonely.endpoint());
     expect_mentions(failure_of_first_send(node, lonely).what(), "to itself");

@@ -14,8 +14,9 @@
 
 namespace yonder::rdma {
 
-/// The most private data that every transport carries in a connect or accept, and in a reject.
+/// The most private data that every transport carries in a connect, in an accept and in a reject.
 inline constexpr std::size_t max_private_data = 56;
+inline constexpr std::size_t max_accept_data = 196;
 inline constexpr std::size_t max_reject_data = 148;
 
 struct DeviceLimits {
@@ -106,6 +107,11 @@ struct RouteOptions {
   std::string device{};
   Tuning tuning{};
   PortSpace port_space = PortSpace::tcp;
+  /// shm: if that does not reach a listener, the queue pair goes on to try iwarp, and keeps its receives. `source`
+  /// and `reserved_port` are then for iwarp alone.
+  bool falls_back = false;
+  /// shm and iwarp: while nothing listens at the address, the queue pair tries again for this long.
+  std::chrono::milliseconds listener_wait{0};
 };
 
 struct ListenOptions {

@@ -17,11 +17,13 @@ class EngineState;
 /// News of a connection or a device. An object's undelivered events are dropped when it is destroyed.
 struct Event {
   EventType type{};
-  std::uint64_t tag = 0;  ///< Of the link, listener, queue pair or shared receive queue; 0 for a device.
+  /// Of the link, listener, queue pair, shared receive queue or soft completion queue; 0 for a device.
+  std::uint64_t tag = 0;
   /// From the peer's connect, accept or reject. InfiniBand and RoCE pad it with zeros.
   std::vector<std::byte> private_data{};
   std::optional<Link> request{};  ///< With `connect_request`.
   std::optional<Error> error{};   ///< With `connect_failed`, `disconnected` and `device_error`.
+  bool in_completion = false;     ///< Soft device: a send request completes with this error too.
 };
 
 /// Drives a set of queues, links and listeners, on any devices, and reports their events. Polling the engine or one

@@ -50,7 +50,7 @@ std::vector<std::byte> Hello::encode() const {
 
 Hello Hello::decode(Bytes bytes) {
   Reader reader(bytes.data());
-  if (bytes.size() < header_size || bytes.size() > header_size + rdma::max_reject_data ||
+  if (bytes.size() < header_size || bytes.size() > header_size + rdma::max_accept_data ||
       reader.get<std::uint32_t>() != magic) {
     throw Error(Errc::protocol, "the peer does not speak yonder's shm protocol");
   }
