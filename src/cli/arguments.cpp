@@ -8,6 +8,25 @@
 
 namespace yonder::cli {
 
+namespace {
+
+/// Where the options of the command that `arguments[1]` names end.
+int end_of_options(const CLI::App& command, int count, char** arguments) {
+  int next = 2;
+  while (next < count && arguments[next][0] == '-' && std::string_view(arguments[next]) != "--") {
+    const CLI::Option* option = command.get_option_no_throw(arguments[next]);
+    next += option != nullptr && option->get_items_expected_min() > 0 ? 2 : 1;
+  }
+  return std::min(next, count);
+}
+
+}  // namespace
+
+struct Command::Shared {
+  Action action;
+  std::vector<std::pair<const CLI::App*, std::vector<std::string>*>> passing;
+};
+
 int Command::run(int count, char** arguments, void (*declare)(Command& program)) {
   CLI::App app("RDMA on a NIC, over shared memory and over TCP.", "yonder");
   app.set_version_flag("--version", "yonder " YONDER_VERSION);
@@ -17,9 +36,18 @@ int Command::run(int count, char** arguments, void (*declare)(Command& program))
       "Examples:\n"
       "  yonder info                                    what works on this host\n"
       "  yonder bench                                   how fast it is");
-  Action action;
-  Command program(app, action);
+  Shared shared;
+  Command program(app, shared);
   declare(program);
+
+  // CLI11 would look into the words, for other commands and for a second `--`.
+  for (const auto& [command, words] : shared.passing) {
+    if (count < 2 || command->get_name() != arguments[1]) continue;
+    const int end = end_of_options(*command, count, arguments);
+    const bool marked = end < count && std::string_view(arguments[end]) == "--";
+    words->assign(arguments + end + (marked ? 1 : 0), arguments + count);
+    count = end;
+  }
 
   try {
     app.parse(count, arguments);
@@ -28,7 +56,7 @@ int Command::run(int count, char** arguments, void (*declare)(Command& program))
   } catch (const CLI::ParseError& error) {
     throw UsageError(fmt::format("{}; see --help", error.what()));
   }
-  if (action) return action();
+  if (shared.action) return shared.action();
   std::fputs(app.help().c_str(), stderr);
   return exit_usage;
 }
@@ -36,7 +64,7 @@ int Command::run(int count, char** arguments, void (*declare)(Command& program))
 Command Command::add(Text name, Text summary, Text examples) {
   CLI::App& command = *app_->add_subcommand(name, summary);
   command.footer("Examples:\n" + examples);
-  return {command, *action_};
+  return {command, *shared_};
 }
 
 void Command::flag(Text name, bool& value, Text help) { app_->add_flag(name, value, help); }
@@ -62,17 +90,14 @@ void Command::option(Text name, Text kind, std::function<void(Text)> store, Text
   if (!name.starts_with('-')) option.expected(0, -1)->allow_extra_args();
 }
 
-void Command::passes_through(std::vector<std::string>& words) {
-  app_->prefix_command();
-  app_->parse_complete_callback([&words, app = app_] {
-    words = app->remaining();
-    if (!words.empty() && words.front() == "--") words.erase(words.begin());
-  });
+void Command::passes_through(std::vector<std::string>& words, Text usage) {
+  app_->description(fmt::format("{}: {} {}", app_->get_description(), app_->get_name(), usage));
+  shared_->passing.emplace_back(app_, &words);
 }
 
 // An inner command's callback comes before its parent's.
 void Command::runs(Action body) {
-  app_->final_callback([action = action_, body = std::move(body)] {
+  app_->final_callback([action = &shared_->action, body = std::move(body)] {
     if (!*action) *action = body;
   });
 }

@@ -42,18 +42,21 @@ class Command {
     option(name, kind, [&list, parse](Text text) { list.push_back(parse(text)); }, help, true);
   }
 
-  /// Everything from the first positional argument, or from `--`, goes to `words` unread.
-  void passes_through(std::vector<std::string>& words);
+  /// Everything from the first positional argument, or from `--`, goes to `words` unread. It is for a command
+  /// directly below the program. `usage` shows those words in the help.
+  void passes_through(std::vector<std::string>& words, Text usage);
 
   /// `body` is what the program does if this is the innermost command chosen.
   void runs(Action body);
 
  private:
-  Command(CLI::App& app, Action& action) noexcept : app_(&app), action_(&action) {}
+  struct Shared;
+
+  Command(CLI::App& app, Shared& shared) noexcept : app_(&app), shared_(&shared) {}
   void option(Text name, Text kind, std::function<void(Text)> store, Text help, bool repeated);
 
   CLI::App* app_;
-  Action* action_;
+  Shared* shared_;
 };
 
 inline std::string as_typed(Text text) { return text; }

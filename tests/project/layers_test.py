@@ -16,6 +16,7 @@ BELOW = {
     "manager": {"base"},
     "offload": {"base"},
     "ninep": {"base"},
+    "dropin": {"base", "rdma"},
     "cli": set(),
 }
 QUEUE_TIER = {"base", "device", "soft", "verbs", "rdma"}
@@ -62,8 +63,8 @@ class Layers(unittest.TestCase):
         for folder in ("examples", "bench", "src/cli"):
             self.forbid(folder, lambda name: name.startswith("yonder/detail/"))
 
-    def test_only_the_verbs_device_includes_rdma_core(self):
-        for folder in ["include", *(f"src/{layer}" for layer in BELOW if layer != "verbs")]:
+    def test_only_the_verbs_device_and_the_drop_in_include_rdma_core(self):
+        for folder in ["include", *(f"src/{layer}" for layer in BELOW if layer not in ("verbs", "dropin"))]:
             self.forbid(folder, lambda name: re.fullmatch(r"(infiniband|rdma)/\w+\.h", name))
 
 

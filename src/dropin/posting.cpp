@@ -1,0 +1,119 @@
+// ibv_post_send, ibv_post_recv and ibv_post_srq_recv.
+#include <netinet/in.h>
+
+#include "dropin/objects.hpp"
+
+namespace yonder::dropin {
+namespace {
+
+constexpr std::size_t batch_size = 32;
+
+/// Room for a batch, which costs nothing until it is used.
+template <class T>
+union Batch {
+  Batch() noexcept {}  // NOLINT(modernize-use-equals-default): a defaulted one would be deleted
+  T items[batch_size];
+};
+
+template <class Work>
+std::span<const rdma::Piece> pieces_of(const Work& work) noexcept {
+  static_assert(sizeof(ibv_sge) == sizeof(rdma::Piece) && offsetof(ibv_sge, lkey) == offsetof(rdma::Piece, key) &&
+                offsetof(ibv_sge, length) == offsetof(rdma::Piece, length));
+  return {reinterpret_cast<const rdma::Piece*>(work.sg_list), static_cast<std::size_t>(work.num_sge)};
+}
+
+/// `convert` fills in a request, given its place in the batch, and returns an errno.
+template <class Request, class Work, class Convert, class Post>
+int post_list(Work* work, Work** bad, Convert convert, Post post) noexcept {
+  const Uncancellable uncancellable;
+  Batch<Request> batch;
+  while (work != nullptr) {
+    Work* const first = work;
+    std::size_t count = 0;
+    int error = 0;
+    for (; work != nullptr && count < batch_size; work = work->next, ++count) {
+      error = work->num_sge < 0 ? EINVAL : convert(*work, *new (&batch.items[count]) Request, count);
+      if (error != 0) break;
+    }
+    const rdma::Posted posted = post(std::span<const Request>(batch.items, count));
+    if (posted.error != Errc::ok) [[unlikely]] {
+      error = posted.error == Errc::queue_full ? ENOMEM : EINVAL;
+      for (work = first, count = 0; count < posted.count; ++count) work = work->next;
+    }
+    if (error != 0) [[unlikely]] {
+      if (bad != nullptr) *bad = work;
+      return errno = error;
+    }
+  }
+  return 0;
+}
+
+int set_operation(const ibv_send_wr& work, rdma::SendRequest& request) noexcept {
+  using rdma::Opcode;
+  switch (work.opcode) {
+    case IBV_WR_SEND_WITH_IMM: request.immediate = ntohl(work.imm_data); [[fallthrough]];
+    case IBV_WR_SEND: request.inlined = (work.send_flags & IBV_SEND_INLINE) != 0; return 0;
+    case IBV_WR_RDMA_WRITE_WITH_IMM: request.immediate = ntohl(work.imm_data); [[fallthrough]];
+    case IBV_WR_RDMA_WRITE: request.inlined = (work.send_flags & IBV_SEND_INLINE) != 0; [[fallthrough]];
+    case IBV_WR_RDMA_READ:
+      request.opcode = work.opcode == IBV_WR_RDMA_READ ? Opcode::read : Opcode::write;
+      request.remote_key = work.wr.rdma.rkey;
+      request.remote_address = work.wr.rdma.remote_addr;
+      return 0;
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+    case IBV_WR_ATOMIC_FETCH_AND_ADD: {
+      const bool adds = work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+      request.opcode = adds ? Opcode::fetch_add : Opcode::compare_swap;
+      request.remote_key = work.wr.atomic.rkey;
+      request.remote_address = work.wr.atomic.remote_addr;
+      request.operand = adds ? work.wr.atomic.compare_add : work.wr.atomic.swap;
+      request.compare = adds ? 0 : work.wr.atomic.compare_add;
+      return 0;
+    }
+    default: return unsupported("a work request other than send, write, read and the two atomics");
+  }
+}
+
+int post_sends(ibv_qp* theirs, ibv_send_wr* list, ibv_send_wr** bad) noexcept {
+  Pair& pair = ours(theirs);
+  Batch<rdma::Destination> destinations;
+  const auto convert = [&](const ibv_send_wr& work, rdma::SendRequest& request, std::size_t place) {
+    request.id = work.wr_id;
+    request.signalled = pair.signals_all || (work.send_flags & IBV_SEND_SIGNALED) != 0;
+    request.fenced = (work.send_flags & IBV_SEND_FENCE) != 0;
+    request.solicited = (work.send_flags & IBV_SEND_SOLICITED) != 0;
+    request.local = pieces_of(work);
+    const int error = set_operation(work, request);
+    if (error != 0 || theirs->qp_type != IBV_QPT_UD) return error;
+    const auto& to = work.wr.ud;
+    if (request.opcode != rdma::Opcode::send || to.ah == nullptr) return EINVAL;
+    request.destination = new (&destinations.items[place])
+        rdma::Destination(ours(to.ah).address.destination(to.remote_qpn, to.remote_qkey));
+    return 0;
+  };
+  return post_list<rdma::SendRequest>(list, bad, convert, [&](auto batch) { return pair.pair.post_send(batch); });
+}
+
+template <class Queue>
+int post_receives(Queue& queue, ibv_recv_wr* list, ibv_recv_wr** bad) noexcept {
+  const auto convert = [](const ibv_recv_wr& work, rdma::ReceiveRequest& request, std::size_t /*place*/) {
+    request = {work.wr_id, pieces_of(work)};
+    return 0;
+  };
+  return post_list<rdma::ReceiveRequest>(list, bad, convert, [&](auto batch) { return queue.post_receive(batch); });
+}
+
+}  // namespace
+
+void install_posting_calls(Context& context) noexcept {
+  ibv_context_ops& calls = context.context.ops;
+  calls.post_send = post_sends;
+  calls.post_recv = [](ibv_qp* pair, ibv_recv_wr* list, ibv_recv_wr** bad) {
+    return post_receives(ours(pair).pair, list, bad);
+  };
+  calls.post_srq_recv = [](ibv_srq* queue, ibv_recv_wr* list, ibv_recv_wr** bad) {
+    return post_receives(ours(queue).queue, list, bad);
+  };
+}
+
+}  // namespace yonder::dropin

@@ -1,0 +1,138 @@
+#include "dropin/runtime.hpp"
+
+#include <poll.h>
+
+#include <atomic>
+#include <set>
+
+#include "base/errors.hpp"
+#include "base/log.hpp"
+#include "base/thread.hpp"
+#include "rdma/soft_extras.hpp"
+
+namespace yonder::dropin {
+namespace {
+
+std::optional<Transport> pinned_transport() {
+  const char* name = secure_getenv("YONDER_RUN_TRANSPORT");
+  if (name == nullptr || *name == '\0') return {};
+  const std::optional<Transport> transport = parse_transport(name);
+  if (transport && transport != Transport::verbs) return transport;
+  log::write(log::Area::verbs, log::Level::error, "YONDER_RUN_TRANSPORT: '{}' is not shm or iwarp", name);
+  fail(EINVAL, "no such transport");
+}
+
+}  // namespace
+
+Runtime::Runtime()
+    : transport(pinned_transport()), engine({.threading = rdma::Threading::shared, .standby = Standby::always}) {
+  const int descriptor = rdma::event_descriptor_of(engine);
+  start_thread("yonder-events", [this, descriptor] { dispatch_events(descriptor); }).detach();
+}
+
+Runtime& Runtime::get() {
+  static std::atomic<Runtime*> current = nullptr;
+  static std::mutex making;
+  const auto usable = [](const Runtime* runtime) { return runtime != nullptr && !runtime->origin_.inherited(); };
+  if (usable(current)) return *current;
+  const std::lock_guard lock(making);
+  if (!usable(current)) {
+    current = new Runtime;
+    leave_alone(current);
+  }
+  return *current;
+}
+
+void Runtime::dispatch_events(int descriptor) noexcept {
+  for (;;) {
+    pollfd watched{descriptor, POLLIN, 0};
+    poll(&watched, 1, -1);
+    // An object's events end with it, so under the lock every tag is that of a live one.
+    const std::lock_guard lock(mutex);
+    try {
+      std::optional<rdma::Event> event = engine.poll();
+      if (event && event->tag != 0 && !Object::tagged(event->tag).leaving) {
+        Object::tagged(event->tag).on_event(*event);
+      }
+    } catch (...) {
+      log::write(log::Area::verbs, log::Level::error, "an event is lost: {}", current_error().what());
+    }
+  }
+}
+
+void Runtime::insert(std::unique_ptr<Object> object, Context* owner, std::vector<Object*> parents) {
+  Object& added = *object;
+  objects_.emplace(&added, std::move(object));
+  std::erase(parents, nullptr);
+  added.owner = owner;
+  added.parents = std::move(parents);
+  for (Object* parent : added.parents) ++parent->users;
+}
+
+void Runtime::destroy(Object& object) {
+  if (object.users > 0) fail(EBUSY, "other objects still use what is to be destroyed");
+  object.withdraw_events();
+  object.leaving = true;
+  await_acknowledgements(object);
+  for (Object* parent : object.parents) --parent->users;
+  objects_.erase(&object);
+}
+
+void Runtime::destroy_all_of(const Context& context) {
+  std::erase_if(objects_, [&](const auto& entry) { return entry.second->owner == &context; });
+}
+
+void Runtime::acknowledge(Object& object, unsigned count) noexcept {
+  object.unacknowledged -= std::min(count, object.unacknowledged);
+  if (object.unacknowledged == 0) acknowledged_.notify_all();
+}
+
+void Runtime::await_acknowledgements(const Object& object) {
+  acknowledged_.wait(mutex, [&] { return object.unacknowledged == 0; });
+}
+
+void fail(int number, std::string_view reason) { throw Error(Errc::system, reason, Scope::operation, number); }
+
+int unsupported(std::string_view what) noexcept {
+  const Uncancellable uncancellable;
+  static std::mutex mutex;
+  try {
+    static auto& told = *new std::set<std::string>;
+    const std::lock_guard lock(mutex);
+    if (told.emplace(what).second) log::write(log::Area::verbs, log::Level::error, "{} is not supported", what);
+  } catch (const std::bad_alloc&) {
+    log::write(log::Area::verbs, log::Level::error, "{} is not supported", what);
+  }
+  return errno = EOPNOTSUPP;
+}
+
+void fail_as_unsupported(std::string_view what) { fail(unsupported(what), what); }
+
+int errno_of(const Error& error) noexcept {
+  switch (code_of(error)) {
+    case Errc::invalid_argument:
+    case Errc::invalid_state: return EINVAL;
+    case Errc::unsupported: return EOPNOTSUPP;
+    case Errc::no_device: return ENODEV;
+    case Errc::address_in_use: return EADDRINUSE;
+    case Errc::refused:
+    case Errc::rejected: return ECONNREFUSED;
+    case Errc::timed_out: return ETIMEDOUT;
+    case Errc::protocol: return EPROTO;
+    case Errc::closed:
+    case Errc::cancelled:
+    case Errc::peer_lost: return ECONNRESET;
+    case Errc::unreachable: return error.native() != 0 ? error.native() : EHOSTUNREACH;
+    case Errc::limit_reached:
+    case Errc::out_of_memory: return error.native() != 0 ? error.native() : ENOMEM;
+    default: return error.native() != 0 ? error.native() : EIO;
+  }
+}
+
+int report_failure() noexcept {
+  const Error error = current_error();
+  log::write(log::Area::verbs, log::Level::warn, "a call fails: {}", error.what());
+  return errno = errno_of(error);
+}
+
+}  // namespace yonder::dropin

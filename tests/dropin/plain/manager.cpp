@@ -1,0 +1,185 @@
+// The connection manager, with event channels and without.
+#include <arpa/inet.h>
+#include <rdma/rdma_verbs.h>
+
+#include <array>
+#include <cstring>
+#include <thread>
+
+#include "rig.hpp"
+
+namespace plain {
+namespace {
+
+sockaddr_in address_at(const Port& port, std::uint16_t number) {
+  sockaddr_in address{AF_INET, number};
+  std::memcpy(&address.sin_addr, &port.gid.raw[12], 4);
+  return address;
+}
+
+rdma_conn_param saying(const std::string& text) {
+  return {text.data(), static_cast<std::uint8_t>(text.size()), 1, 1, 0, 7, 7};
+}
+
+ibv_qp_init_attr small_pair(ibv_qp_type type) {
+  return {.cap = {4, 4, 1, 1, 16}, .qp_type = type, .sq_sig_all = 1};
+}
+
+/// An identifier with a channel of its own.
+struct Party {
+  explicit Party(rdma_port_space space) { MUST(rdma_create_id(channel, &id, this, space)); }
+  Party(const Party&) = delete;
+  ~Party() {
+    for (rdma_cm_id* each : {child, id}) {
+      if (each != nullptr) rdma_destroy_ep(each);
+    }
+    rdma_destroy_event_channel(channel);
+  }
+
+  /// InfiniBand pads private data with zeros, so it is read as a string.
+  std::string hear() {
+    rdma_cm_event* event = nullptr;
+    if (!is_readable(channel->fd, patience_ms)) die("waiting for the connection manager");
+    MUST(rdma_get_cm_event(channel, &event));
+    if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) child = event->id;
+    if (event->id->context != this) die("the event's context");
+    std::string text = std::string(rdma_event_str(event->event)) + " " + std::to_string(event->status);
+    const auto* data = static_cast<const char*>(event->param.conn.private_data);
+    const std::size_t size = data == nullptr ? 0 : strnlen(data, event->param.conn.private_data_len);
+    if (size > 0) text += " '" + (size > 20 ? std::to_string(size) + " bytes" : std::string(data, size)) + "'";
+    datagrams = event->param.ud;
+    MUST(rdma_ack_cm_event(event));
+    return text;
+  }
+
+  std::uint16_t listen(const Port& port) {
+    sockaddr_in address = address_at(port, 0);
+    MUST(rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)));
+    MUST(rdma_listen(id, 4));
+    return rdma_get_src_port(id);
+  }
+
+  void call(sockaddr_in address, const std::string& text) {
+    MUST(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&address), patience_ms));
+    const std::string resolved = hear();
+    MUST(rdma_resolve_route(id, 5000));
+    say("resolving", resolved, hear());
+    ibv_qp_init_attr wanted = small_pair(id->qp_type);
+    MUST(rdma_create_qp(id, nullptr, &wanted));
+    rdma_conn_param parameters = saying(text);
+    MUST(rdma_connect(id, &parameters));
+  }
+
+  void accept(const std::string& text) {
+    ibv_qp_init_attr wanted = small_pair(child->qp_type);
+    MUST(rdma_create_qp(child, nullptr, &wanted));
+    rdma_conn_param parameters = saying(text);
+    MUST(rdma_accept(child, &parameters));
+  }
+
+  rdma_event_channel* channel = MUST(rdma_create_event_channel());
+  rdma_cm_id* id = nullptr;
+  rdma_cm_id* child = nullptr;
+  rdma_ud_param datagrams{};
+};
+
+void connect_and_disconnect(const Port& port) {
+  Party server(RDMA_PS_TCP);
+  Party client(RDMA_PS_TCP);
+  sockaddr_in address = address_at(port, server.listen(port));
+  say("a port in use", outcome(rdma_bind_addr(client.id, reinterpret_cast<sockaddr*>(&address))));
+  say("a connect without a route", outcome(rdma_connect(client.id, nullptr)));
+  client.call(address, std::string(56, 'q'));
+  say("server", server.hear());
+  say("the same port at both ends", rdma_get_src_port(server.child) == rdma_get_dst_port(client.id));
+  server.accept(std::string(196, 'a'));
+  say("client", client.hear());
+  say("server", server.hear());
+  MUST(rdma_disconnect(client.id));
+  say("server", server.hear());
+  MUST(rdma_disconnect(server.child));
+  say("client", client.hear());
+  stop_blocking(client.channel->fd);
+  rdma_cm_event* event = nullptr;
+  say("without blocking", outcome(rdma_get_cm_event(client.channel, &event)));
+}
+
+void be_turned_down(const Port& port) {
+  sockaddr_in address{};
+  {
+    Party server(RDMA_PS_TCP);
+    Party client(RDMA_PS_TCP);
+    address = address_at(port, server.listen(port));
+    client.call(address, "may I");
+    say("server", server.hear());
+    MUST(rdma_reject(server.child, "no", 2));
+    say("client", client.hear());
+  }
+  Party client(RDMA_PS_TCP);
+  client.call(address, "anyone");
+  say("with no listener", client.hear());
+}
+
+void find_a_datagram_pair(const Port& port) {
+  Party server(RDMA_PS_UDP);
+  Party client(RDMA_PS_UDP);
+  client.call(address_at(port, server.listen(port)), "where");
+  say("server", server.hear());
+  server.accept("here");
+  say("client", client.hear());
+  say("its number and key", client.datagrams.qp_num == server.child->qp->qp_num,
+      client.datagrams.qkey == RDMA_UDP_QKEY);
+}
+
+rdma_cm_id* make_endpoint(const Port& port, std::uint16_t number, int flags) {
+  std::array<char, INET_ADDRSTRLEN> host{};
+  inet_ntop(AF_INET, &port.gid.raw[12], host.data(), host.size());
+  const rdma_addrinfo hints{.ai_flags = flags, .ai_port_space = RDMA_PS_TCP};
+  rdma_addrinfo* found = nullptr;
+  MUST(rdma_getaddrinfo(host.data(), std::to_string(number).c_str(), &hints, &found));
+  ibv_qp_init_attr wanted = small_pair(IBV_QPT_RC);
+  rdma_cm_id* id = nullptr;
+  MUST(rdma_create_ep(&id, found, nullptr, &wanted));
+  rdma_freeaddrinfo(found);
+  return id;
+}
+
+void talk_without_events(const Port& port) {
+  rdma_cm_id* listener = make_endpoint(port, 0, RAI_PASSIVE);
+  MUST(rdma_listen(listener, 1));
+  std::thread client([&] {
+    rdma_cm_id* id = make_endpoint(port, ntohs(rdma_get_src_port(listener)), 0);
+    MUST(rdma_connect(id, nullptr));
+    std::string text = "synchronous";
+    MUST(rdma_post_send(id, nullptr, text.data(), text.size(), nullptr, IBV_SEND_INLINE));
+    ibv_wc sent{};
+    MUST(rdma_get_send_comp(id, &sent) - 1);
+    MUST(rdma_disconnect(id));
+    rdma_destroy_ep(id);
+  });
+  rdma_cm_id* id = nullptr;
+  MUST(rdma_get_request(listener, &id));
+  std::array<char, 16> text{};
+  ibv_mr* region = MUST(rdma_reg_msgs(id, text.data(), text.size()));
+  MUST(rdma_post_recv(id, nullptr, text.data(), text.size(), region));
+  MUST(rdma_accept(id, nullptr));
+  ibv_wc received{};
+  MUST(rdma_get_recv_comp(id, &received) - 1);
+  say("an endpoint", describe(received), text.data());
+  MUST(rdma_disconnect(id));
+  client.join();
+  MUST(rdma_dereg_mr(region));
+  rdma_destroy_ep(id);
+  rdma_destroy_ep(listener);
+}
+
+}  // namespace
+
+void manager(Port& port) {
+  connect_and_disconnect(port);
+  be_turned_down(port);
+  find_a_datagram_pair(port);
+  talk_without_events(port);
+}
+
+}  // namespace plain
