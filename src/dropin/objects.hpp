@@ -4,6 +4,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
 #include <set>
 

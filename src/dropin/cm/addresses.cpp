@@ -1,6 +1,8 @@
 // Binding, listening and resolving.
 #include <netdb.h>
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 #include "base/socket_address.hpp"
 #include "dropin/cm/identifier.hpp"
