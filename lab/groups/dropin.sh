@@ -5,7 +5,7 @@
 
 prints_what_is_expected() {
   timeout 100 "$bin/plain_verbs" "$1" >"$1.txt" || true
-  diff "$lab/../tests/dropin/plain/$1.txt" "$1.txt"
+  diff --text "$lab/../tests/dropin/plain/$1.txt" "$1.txt"
 }
 
 # rping_visits LOG ADDRESS PORT [LAUNCHER...]
@@ -20,7 +20,7 @@ visit_siw() {
 }
 
 serve_siw() {
-  timeout 200 "$bin/yonder" run rping -s -v -V -a "$host_ip" -p 7175 -S "$size" >server.log 2>&1 &
+  YONDER_LOG=warn timeout 200 "$bin/yonder" run rping -s -v -V -a "$host_ip" -p 7175 -S "$size" >server.log 2>&1 &
   await grep -q ':1C07 00000000:0000 0A' /proc/net/tcp
   touch server.ready
   wait $!

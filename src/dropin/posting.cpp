@@ -82,6 +82,7 @@ int post_sends(ibv_qp* theirs, ibv_send_wr* list, ibv_send_wr** bad) noexcept {
     request.signalled = pair.signals_all || (work.send_flags & IBV_SEND_SIGNALED) != 0;
     request.fenced = (work.send_flags & IBV_SEND_FENCE) != 0;
     request.solicited = (work.send_flags & IBV_SEND_SOLICITED) != 0;
+    request.unconfirmed = pair.acts_as_iwarp.load(std::memory_order_relaxed);
     request.local = pieces_of(work);
     const int error = set_operation(work, request);
     if (error != 0 || theirs->qp_type != IBV_QPT_UD) return error;

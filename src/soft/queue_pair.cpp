@@ -127,6 +127,8 @@ void QueuePair::establish(std::unique_ptr<Wire> wire, std::vector<std::byte> pri
   timer_.cancel();
   wire_ = std::move(wire);
   state_ = State::ready;
+  // The peer may be any iWARP device. Those confirm no Send, and siw cannot take the empty Read that would.
+  if (transport == Transport::iwarp) by_hand_.confirms_sends = false;
   plain_ = !by_hand_.confirms_sends;
   reactor_->report(began_, {.type = EventType::established, .tag = tag_, .private_data = std::move(private_data)});
 }

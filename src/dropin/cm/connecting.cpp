@@ -41,6 +41,10 @@ void note_connection(const Identifier& id, Pair& pair) {
   pair.attributes = attributes_for(id, pair.qp_base.state = IBV_QPS_RTS, ignored);
 }
 
+void note_transport(Pair& pair) noexcept {
+  pair.acts_as_iwarp.store(pair.pair.transport() == Transport::iwarp, std::memory_order_relaxed);
+}
+
 void report_failed_connect(Identifier& id, const Error& error, Bytes data) {
   switch (code_of(error)) {
     case Errc::rejected: return id.report(RDMA_CM_EVENT_REJECTED, rejected_by_program, data);
@@ -100,6 +104,7 @@ void Identifier::on_pair_event(rdma::Event& news) {
   state = news.type == rdma::EventType::established ? State::connected : State::ended;
   if (news.type == rdma::EventType::disconnected) return report(RDMA_CM_EVENT_DISCONNECTED);
   if (news.error) return report_failed_connect(*this, *news.error, news.private_data);
+  note_transport(*watched);
   if (!incoming && !source) set_addresses(watched->pair.local_address());
   // A client that moves its queue pair itself does so now, and then calls rdma_establish.
   if (qp == nullptr && !incoming) return report(RDMA_CM_EVENT_CONNECT_RESPONSE, 0, news.private_data);
@@ -151,6 +156,7 @@ int rdma_accept(rdma_cm_id* theirs, rdma_conn_param* parameters) {
     require(data.size() <= rdma::max_accept_data, "an accept has at most 196 bytes of private data");
     Pair& pair = pair_of(id, parameters);
     give_link(id, pair, std::move(*id.request));
+    note_transport(pair);
     pair.pair.accept({.private_data = data});
     if (id.qp != nullptr) note_connection(id, pair);
   };

@@ -78,9 +78,6 @@ void fail_requests(Port& port) {
     far.region = MUST(ibv_reg_mr(port.domain, far.memory.data(), memory_size, IBV_ACCESS_LOCAL_WRITE));
     return near.post({.wr_id = 1, .opcode = IBV_WR_RDMA_READ}, {near.piece(0, 8)}, &far);
   });
-  fail_request(port, "a wrong local key", [&](End& near, End& far) {
-    return near.post(write, {{near.at(0), 8, near.region->lkey ^ 0x55}}, &far);
-  });
   fail_request(port, "no receive", [&](End& near, End&) { return near.post(send, {near.piece(0, 8)}); },
                {.rnr_retry = 0});
   fail_request(port, "the peer is gone", [&](End& near, End& far) {

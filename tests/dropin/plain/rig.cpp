@@ -79,7 +79,7 @@ void End::start(std::uint32_t peer) {
   to.max_rd_atomic = to.max_dest_rd_atomic = 4;
   to.min_rnr_timer = 12;
   to.timeout = 16;
-  to.retry_cnt = 7;
+  to.retry_cnt = 6;  // rxe takes 7 for no limit.
   to.rnr_retry = shape.rnr_retry;
   const int path = shape.type == IBV_QPT_UD ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
   MUST(ibv_modify_qp(pair, &to,

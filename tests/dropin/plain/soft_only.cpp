@@ -52,6 +52,15 @@ void fail_at_the_target(Port& port) {
   say("an overrun", next_async_event(port));
 }
 
+/// rxe reports this one as flushed.
+void use_a_wrong_local_key(Port& port) {
+  Couple both(port);
+  End& near = both.near;
+  MUST(
+      near.post({.wr_id = 1, .opcode = IBV_WR_RDMA_WRITE}, {{near.at(0), 8, near.region->lkey ^ 0x55}}, &both.far));
+  say("a wrong local key", next(near.sends));
+}
+
 void register_again(Port& port) {
   Couple both(port);
   auto& [near, far] = both;
@@ -93,6 +102,7 @@ void talk_to_itself(Port& port) {
 void soft_only(Port& port) {
   refuse_the_unsupported(port);
   fail_at_the_target(port);
+  use_a_wrong_local_key(port);
   register_again(port);
   join_a_group(port);
   talk_to_itself(port);

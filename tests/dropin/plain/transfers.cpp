@@ -94,13 +94,14 @@ void draft_requests(Port& port) {
   auto& [near, far] = both;
   ibv_qp_ex* pair = MUST(ibv_qp_to_qp_ex(near.pair));
   for (std::size_t id = 1; id <= 3; ++id) far.receive(id, {far.piece(id * 100, 100)});
-  const auto with = [&](std::uint64_t id) {
+  const auto with = [&](std::uint64_t id, unsigned flags = 0) {
     pair->wr_id = id;
-    pair->wr_flags = IBV_SEND_SIGNALED;
+    pair->wr_flags = IBV_SEND_SIGNALED | flags;
     return pair;
   };
   const std::uint32_t key = far.region->rkey;
-  const std::array pieces{near.put(0, "two "), near.put(16, "pieces")};
+  // rxe takes every piece of a list to be as long as the first.
+  const std::array pieces{near.put(0, "equal-"), near.put(16, "pieces")};
   std::string bytes = "inlined";
 
   ibv_wr_start(pair);
@@ -111,7 +112,7 @@ void draft_requests(Port& port) {
   ibv_wr_start(pair);
   ibv_wr_send(with(10));
   ibv_wr_set_sge_list(pair, pieces.size(), pieces.data());
-  ibv_wr_send_imm(with(11), htonl(5));
+  ibv_wr_send_imm(with(11, IBV_SEND_INLINE), htonl(5));  // Only rxe needs the flag.
   ibv_wr_set_inline_data(pair, bytes.data(), bytes.size());
   bytes.assign(7, 'x');
   ibv_wr_rdma_write(with(12), key, far.at(400));
@@ -126,7 +127,7 @@ void draft_requests(Port& port) {
   ibv_wr_set_sge(pair, near.region->lkey, near.at(56), 8);
   MUST(ibv_wr_complete(pair));
   for (int i = 0; i < 7; ++i) say("drafted", next(near.sends));
-  say("their bytes", far.text(100, 10), far.text(200, 7), near.text(32, 9), word_at(near, 56), word_at(far, 512));
+  say("their bytes", far.text(100, 12), far.text(200, 7), near.text(32, 9), word_at(near, 56), word_at(far, 512));
 
   ibv_cq_ex* queue = far.extended_receives;
   ibv_poll_cq_attr options{};
@@ -144,7 +145,7 @@ void draft_requests(Port& port) {
     say("extended poll", describe(read), ibv_wc_read_qp_num(queue) == far.pair->qp_num);
   } while (ibv_next_poll(queue) == 0);
   ibv_end_poll(queue);
-  say("then", errno_name(ibv_start_poll(queue, &options)));
+  say("an empty queue", errno_name(ibv_start_poll(near.extended_receives, &options)));
 }
 
 void exchange_datagrams(Port& port) {
