@@ -11,6 +11,9 @@ namespace {
 using Phase = rdma::QueuePairState;
 
 constexpr Access every_remote_right = Access::read | Access::write | Access::atomic;
+/// A NIC retries before it gives up on a peer. Programs that leave Sends behind at their end count on that: the
+/// answers that the peer gave on its other queue pairs complete first.
+constexpr std::chrono::milliseconds retry_time{200};
 
 Access right_for(rdma::Opcode opcode) noexcept {
   if (is_atomic(opcode)) return Access::atomic;
@@ -180,11 +183,17 @@ void QueuePair::desert(const Error& cause) noexcept {
 }
 
 void QueuePair::give_up_sends() noexcept {
-  if (type == rdma::QueuePairType::reliable) {
-    return fail_first_request(make_error(Errc::peer_lost, "{}", by_hand_.desertion->what()));
+  if (by_hand_.confirms_sends) {
+    if (!timer_.pending()) reactor_->set_timer(timer_, retry_time);
+    return;
   }
+  if (type == rdma::QueuePairType::reliable) return fail_as_deserted();
   drops_.unsent += sends_.size();
   retire(sends_.tail(), sends_.tail());
+}
+
+void QueuePair::fail_as_deserted() noexcept {
+  fail_first_request(make_error(Errc::peer_lost, "{}", by_hand_.desertion->what()));
 }
 
 void QueuePair::fail_first_request(const Error& cause) noexcept {

@@ -234,6 +234,7 @@ void QueuePair::allow_large_frames() noexcept {
 }
 
 void QueuePair::on_timeout() noexcept {
+  if (state_ == State::deserted) return fail_as_deserted();
   if (ready() && type == rdma::QueuePairType::reliable) return wire_->on_receive_overdue();
   if (ready()) {
     waiting_ = Waiting::in_vain;

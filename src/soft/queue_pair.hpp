@@ -161,6 +161,7 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
   void dispatch(std::uint64_t first) noexcept;
   void desert(const Error& cause) noexcept;
   void give_up_sends() noexcept;
+  void fail_as_deserted() noexcept;
 
   const std::shared_ptr<Reactor> reactor_;
   Gate& gate_;
@@ -192,7 +193,7 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
   SocketAddress local_;
   std::chrono::milliseconds connect_timeout_{};
   std::optional<std::chrono::milliseconds> receive_wait_;
-  Timer timer_ = Timer::calling<&QueuePair::on_timeout>(this);  ///< For connecting, then for a receive.
+  Timer timer_ = Timer::calling<&QueuePair::on_timeout>(this);  ///< For connecting, a receive or a lost peer.
   Timer overrun_timer_ = Timer::calling<&QueuePair::on_overrun>(this);
   std::optional<Redial> redial_;
   Timer redial_timer_ = Timer::calling<&QueuePair::dial_again>(this);
