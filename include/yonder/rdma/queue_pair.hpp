@@ -30,7 +30,7 @@ struct QueuePairOptions {
   /// Soft device, connected types: `shm` or `iwarp` alone. Unset takes shm where it reaches the peer.
   std::optional<Transport> transport{};
   /// Soft device, reliable type: a Send completes only once the peer has a receive for it, as on a NIC, and not as
-  /// soon as its buffer is free.
+  /// soon as its buffer is free. It has no effect once the queue pair has taken an iwarp link.
   bool confirm_sends = false;
 };
 
