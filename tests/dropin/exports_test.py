@@ -7,7 +7,8 @@ from programs import BUILD, CommandTest, main
 LIBRARY = BUILD / "lib" / "libyonder-dropin.so"
 # These take no object, so the system's own serve.
 HARMLESS = re.compile(
-    r"\w+_str|ibv_rate_to_\w+|\w+_to_ibv_rate|ibv_copy_\w+_kern|ibv_get_sysfs_path|ibv_read_sysfs_file|ibv_do(nt)?fork_range"
+    r"\w+_str|ibv_rate_to_\w+|\w+_to_ibv_rate|ibv_copy_\w+_kern"
+    r"|ibv_get_sysfs_path|ibv_read_sysfs_file|ibv_do(nt)?fork_range"
 )
 
 
