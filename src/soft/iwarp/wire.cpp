@@ -117,7 +117,6 @@ bool Wire::owes_only_a_proof() const noexcept {
 }
 
 void Wire::after_input() noexcept {
-  // Only the managed protocol, which sets large frames, is sure to send once more before it closes.
   if (!large_frames_ || !reactor_.coalesces() || !owes_only_a_proof()) {
     transmit();
     return;
@@ -277,8 +276,9 @@ std::vector<std::byte> Wire::last_bytes() {
 bool Wire::close() noexcept {
   unwatch();
   Descriptor socket = std::move(socket_);
+  if (holds_proof_) frame_answer();
   // With requests unfinished this is an abort, and the peer is owed nothing that has not left.
-  const bool owed = terminate_ || holds_completed_ || pair_.sends().empty();
+  const bool owed = terminate_ || holds_proof_ || holds_completed_ || pair_.sends().empty();
   if (!owed || send_failed_ || !encoder_.intact()) return true;
   try {
     return Farewell::begin(reactor_, std::move(socket), last_bytes(),
