@@ -73,6 +73,7 @@ bool reports_remote_errors(Transport transport) { return !is_device(transport, "
 bool has_ports_of_its_own(Transport transport) { return !is_device(transport, "siw"); }
 
 bool takes_chosen_addresses(Transport transport) { return !is_device(transport, "siw"); }
+bool waits_for_receives(Transport transport) { return !is_device(transport, "siw"); }
 
 bool checks_grant_bounds(Transport transport) {
   return !is_device(transport, "rxe") || grant_method() != GrantMethod::window;

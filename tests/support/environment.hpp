@@ -52,6 +52,8 @@ bool reports_remote_errors(Transport transport);
 bool has_ports_of_its_own(Transport transport);
 /// siw names a region only by its pointer.
 bool takes_chosen_addresses(Transport transport);
+/// siw ends a connection whose Send finds no receive.
+bool waits_for_receives(Transport transport);
 /// rxe does not check the bounds of a memory window.
 bool checks_grant_bounds(Transport transport);
 

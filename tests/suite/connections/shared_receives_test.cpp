@@ -6,8 +6,13 @@ namespace {
 
 YONDER_TEST_GROUP(SharedListeners, Pair, on_every_transport());
 
+/// `few`, where running out of them is allowed.
+std::uint32_t receives_for(const Variant& variant, std::uint32_t few) {
+  return waits_for_receives(variant.transport) ? few : 128;
+}
+
 TEST_P(SharedListeners, ServeMoreConnectionsThanTheyHaveReceivesAndGetEachBack) {
-  settings.server.shared_receives = 4;
+  settings.server.shared_receives = receives_for(GetParam(), 4);
   run_unconnected(
       [](End& server) {
         echo_for_everyone(server);
@@ -48,7 +53,7 @@ TEST_P(SharedListeners, CostNoReceiveMemoryForAFurtherConnection) {
 
 TEST_P(SharedListeners, AreNotStarvedByAManagedConnectionThatNobodyReads) {
   static constexpr std::size_t count = 16;
-  settings.server.shared_receives = 2;
+  settings.server.shared_receives = receives_for(GetParam(), 2);
   run(
       [](End& server) {
         server.context.spawn(echo(server.meet()));
