@@ -12,7 +12,7 @@ pkg_check_modules(yonder_verbs REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 set(sources plain/main.cpp plain/rig.cpp plain/transfers.cpp plain/failures.cpp plain/events.cpp plain/manager.cpp
   plain/soft_only.cpp)
 add_executable(plain_verbs ${sources})
-target_compile_options(plain_verbs PRIVATE -O0 -Wno-missing-field-initializers)
+target_compile_options(plain_verbs PRIVATE -O0 -Wno-missing-field-initializers -Wno-deprecated-enum-enum-conversion)
 target_link_libraries(plain_verbs PRIVATE PkgConfig::yonder_verbs Threads::Threads)
 yonder_compile_together(plain_verbs ${sources})
 

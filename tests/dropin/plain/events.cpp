@@ -115,7 +115,7 @@ void run_low_on_shared_receives(Port& port) {
 }
 
 /// From the post on, no thread of the program is in the library.
-[[gnu::no_sanitize("thread")]] void watch_memory(Port& port) {
+__attribute__((no_sanitize("thread"))) void watch_memory(Port& port) {
   Couple both(port);
   const volatile char& last = both.far.memory[9999];
   MUST(both.near.post({.opcode = IBV_WR_RDMA_WRITE}, {both.near.put(0, std::string(10000, 'w'))}, &both.far));
