@@ -25,8 +25,7 @@ std::optional<Transport> pinned_transport() {
 }  // namespace
 
 Runtime::Runtime()
-    : transport(pinned_transport()),
-      engine({.threading = rdma::Threading::shared, .standby = Standby::always, .coalesce = true}) {
+    : transport(pinned_transport()), engine({.threading = rdma::Threading::shared, .standby = Standby::always}) {
   const int descriptor = rdma::event_descriptor_of(engine);
   start_thread("yonder-events", [this, descriptor] { dispatch_events(descriptor); }).detach();
 }
