@@ -11,6 +11,7 @@ Memory other_than(Memory memory) { return memory == Memory::pool ? Memory::adopt
 
 TEST_P(Order, PutsDataBeforeItsNoticeAndNothingPastTheGrant) {
   const std::size_t rounds = scaled(full_size() ? 10'000 : 1250);
+  settings.patience = full_size() ? 300s : 30s;
   static constexpr std::size_t guard = 4 * kib;
   run(
       [&](End& server) {
