@@ -87,6 +87,7 @@ class Scenarios {
       context_.run(when_all(echo(meter), stream(bulk, source, target)));
     });
     return {{"alone_p99_us", alone.p99_us},
+            {"beside_p50_us", beside.p50_us},
             {"beside_p99_us", beside.p99_us},
             {"p99_ratio", beside.p99_us / alone.p99_us},
             {"stream_mb_per_s", static_cast<double>(streamed_) / microseconds_since(start)}};

@@ -51,8 +51,12 @@ void Alarm::set(std::optional<Clock::time_point> when) const noexcept {
 Epoll::Epoll() : descriptor_(epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll set") {}
 
 void Epoll::add(int descriptor, std::uint32_t events, void* data) const {
+  if (!try_add(descriptor, events, data)) throw system_error("cannot watch a descriptor");
+}
+
+bool Epoll::try_add(int descriptor, std::uint32_t events, void* data) const noexcept {
   epoll_event event{.events = events, .data = {.ptr = data}};
-  if (epoll_ctl(get(), EPOLL_CTL_ADD, descriptor, &event) != 0) throw system_error("cannot watch a descriptor");
+  return epoll_ctl(get(), EPOLL_CTL_ADD, descriptor, &event) == 0;
 }
 
 void Epoll::modify(int descriptor, std::uint32_t events, void* data) const noexcept {

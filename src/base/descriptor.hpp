@@ -58,6 +58,8 @@ class Epoll {
   Epoll();
   [[nodiscard]] int get() const noexcept { return descriptor_.get(); }
   void add(int descriptor, std::uint32_t events, void* data = nullptr) const;
+  /// Sets errno if it fails.
+  [[nodiscard]] bool try_add(int descriptor, std::uint32_t events, void* data) const noexcept;
   void modify(int descriptor, std::uint32_t events, void* data) const noexcept;
   void remove(int descriptor) const noexcept;
 

@@ -23,7 +23,7 @@ constexpr unsigned patient_tries = 2048;
 void Inbox::use(rdma::Shortcut* shortcut) noexcept {
   if (!managed_ || shortcut == nullptr) return;
   if (shared_) return shortcut->expect_receives();
-  if (!halted_ && connection_.transport == Transport::shm) shortcut_ = shortcut;
+  if (!halted_) shortcut_ = shortcut;
 }
 
 /// An answer, or the next of a stream, comes sooner than a turn of the loop would show it. So this looks for a

@@ -33,6 +33,11 @@ void Outbox::meet(const managed::Greeting& peer) noexcept {
   largest_eager_ = peer.receive_size;
 }
 
+void Outbox::use(rdma::Shortcut* shortcut) noexcept {
+  shortcut_ = halted_ ? nullptr : shortcut;
+  lends_ = managed_ && shortcut != nullptr && pair_->limits().send_list_length >= 2;
+}
+
 void Outbox::start(Transfer& transfer) noexcept {
   if (parked_ > 0) [[unlikely]] {
     park(transfer);
@@ -185,7 +190,7 @@ void Outbox::ring_doorbell() noexcept {
 void Outbox::retire(const Slot& slot, std::uint64_t number) noexcept {
   bytes_in_flight_ -= slot.bytes;
   if (slot.bounce != nullptr) slot.bounce->release();
-  if (slot.fills_word) std::memcpy(&slot.transfer->word, words_.data() + 8 * slots_.place(number), 8);
+  if (slot.fills_word) std::memcpy(&slot.transfer->word, word_of(number), 8);
   settle(slot.transfer);
 }
 

@@ -18,7 +18,7 @@ class Outbox {
   void open(std::uint32_t own_window);
   void meet(const managed::Greeting& peer) noexcept;
 
-  void use(rdma::Shortcut* shortcut) noexcept { shortcut_ = halted_ ? nullptr : shortcut; }
+  void use(rdma::Shortcut* shortcut) noexcept;
 
   void expect_write(std::uint32_t key, std::uint64_t address) const noexcept {
     if (shortcut_ != nullptr) shortcut_->expect_write(key, address);
@@ -64,6 +64,11 @@ class Outbox {
   /// Up to this size, a plain message is copied instead of lent to the device.
   static constexpr std::size_t most_copied = 8 << 10;
 
+  /// From this size on, a managed message that cannot go within the call is read by the soft device where it is.
+  static constexpr std::size_t least_lent = 2 << 10;
+  /// No wire takes this much of a batch within the call, so none of it is copied in the hope that it might.
+  static constexpr std::size_t least_lent_batch = 256 << 10;
+
   /// One posted work request. The device knows it by its number.
   struct Slot {
     Transfer* transfer;
@@ -96,6 +101,7 @@ class Outbox {
   rdma::SendRequest& add_inlined(Transfer* transfer, Bytes bytes) noexcept;
   void add_slot(Transfer* transfer, std::uint32_t bytes = 0) noexcept;
   [[nodiscard]] std::uint64_t next_id() const noexcept;
+  [[nodiscard]] std::byte* word_of(std::uint64_t slot) const noexcept { return words_.data() + 8 * slots_.place(slot); }
   [[gnu::noinline]] void ring_doorbell() noexcept;
   void retire(const Slot& slot, std::uint64_t number) noexcept;
   static void settle(Transfer* transfer) noexcept {
@@ -123,6 +129,11 @@ class Outbox {
   // outbox_messages.cpp
   Progress post_message(Transfer& transfer, const Step& step);
   bool post_in_place(Transfer& transfer, const Step& step);
+  [[nodiscard]] bool can_lend(const Step& step) const noexcept {
+    return lends_ && step.opcode == rdma::Opcode::send && step.size >= least_lent && step.block != nullptr &&
+           !step.block->adopted();
+  }
+  void post_lent(Transfer& transfer, const Step& step);
   Progress post_offer(Transfer& transfer, const Step& step);
   void post_protocol(managed::Type type, Bytes body, bool notice = false, bool fenced = false);
   template <class Fill>
@@ -141,6 +152,7 @@ class Outbox {
   rdma::QueuePair* pair_ = nullptr;
   rdma::Shortcut* shortcut_ = nullptr;
   bool managed_ = false;
+  bool lends_ = false;
   bool halted_ = false;
   bool end_due_ = false;
   bool stalled_ = false;  ///< A send has lacked credit since the peer last returned any.
@@ -158,7 +170,7 @@ class Outbox {
   std::uint64_t unsignalled_bytes_ = 0;
   std::size_t flushed_ = 0;  ///< Slots, from the front, that have completed with or after a failure.
   Transfer* culprit_ = nullptr;
-  Buffer words_;  ///< Where atomics and probes land: 8 bytes for each slot.
+  Buffer words_;  ///< Where atomics and probes land, and lent messages have their header: 8 bytes for each slot.
   std::uint32_t words_key_ = 0;
 
   RingQueue<Offer> offers_;

@@ -22,7 +22,7 @@ rdma::SendRequest& aim(rdma::SendRequest& request, const Step& step, std::uint64
 Outbox::Progress Outbox::post_copy(Transfer& transfer, const Step& step) {
   if (!has_slots(1)) return Progress::needs_slot;
   if (step.block == nullptr) {
-    const rdma::Piece piece{address_of(words_.data() + 8 * slots_.place(slots_.tail())), 8, words_key_};
+    const rdma::Piece piece{address_of(word_of(slots_.tail())), 8, words_key_};
     aim(add_request(&transfer, {&piece, 1}, 8), step, 0);
     slots_[slots_.tail() - 1].fills_word = true;
     return Progress::done;

@@ -55,13 +55,24 @@ Outbox::Progress Outbox::post_message(Transfer& transfer, const Step& step) {
   // The wire is full if the last message had to be copied aside. Waiting for it spares the next ones that copy.
   const bool wire_full = shortcut_ != nullptr && !slots_.empty() && slots_[slots_.tail() - 1].bounce != nullptr &&
                          step.pieces == 0 && step.size <= most_copied;
-  if (wire_full || !has_slots(1)) return Progress::needs_slot;
-  if (managed_ || !post_in_place(transfer, step)) {
+  if ((wire_full && !can_lend(step)) || !has_slots(1)) return Progress::needs_slot;
+  if (can_lend(step)) {
+    post_lent(transfer, step);
+  } else if (managed_ || !post_in_place(transfer, step)) {
     const auto fill = [&](std::byte* to) { gather(transfer, step, to); };
     post_copied(&transfer, Type::message, step.notice, step.size, fill).fenced = step.options.fenced;
   }
   --credits_;
   return Progress::done;
+}
+
+void Outbox::post_lent(Transfer& transfer, const Step& step) {
+  std::byte* head = word_of(slots_.tail());
+  const std::array pieces{piece_of(head, header_size_, words_key_),
+                          piece_of(step.data, step.size, step.block->key(connection_.device))};
+  header(Type::message, step.notice).encode(head);
+  owed_fetched_ = owed_credits_ = 0;
+  add_request(&transfer, pieces, static_cast<std::uint32_t>(header_size_ + step.size)).fenced = step.options.fenced;
 }
 
 bool Outbox::post_in_place(Transfer& transfer, const Step& step) {

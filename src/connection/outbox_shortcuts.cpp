@@ -90,7 +90,9 @@ bool Outbox::carry_out_run(Transfer& transfer) noexcept {
 
 void Outbox::take_shortcuts(Transfer& transfer) noexcept {
   const auto carry_out_some = [&] {
-    switch (transfer.steps[transfer.next].opcode) {
+    const Step& step = transfer.steps[transfer.next];
+    if (can_lend(step) && (transfer.steps.size() - transfer.next) * step.size >= least_lent_batch) return false;
+    switch (step.opcode) {
       case Opcode::send: return carry_out_run<Opcode::send>(transfer);
       case Opcode::write: return carry_out_run<Opcode::write>(transfer);
       case Opcode::read: return carry_out_run<Opcode::read>(transfer);

@@ -57,7 +57,7 @@ class Shortcut {
   virtual bool send_soon(Head head) noexcept { return send(head, nullptr, 0); }
 
   /// Receives come back without the application's help, so a Send that waits for one may outlast the peer's end.
-  virtual void expect_receives() noexcept {}
+  virtual void expect_receives() noexcept = 0;
 
   /// Takes the next Send, using no receive, if it was sent with a head that has none of the `unwanted` bits and all
   /// earlier ones have been polled. It looks `tries` times, each about a nanosecond.

@@ -1,11 +1,55 @@
 #include "soft/gate.hpp"
 
-#include <thread>
+#include <utility>
 
 namespace yonder::soft {
+namespace {
+
+/// Taking the bias away costs about as much as this many locks.
+constexpr unsigned locks_to_earn_bias = 512;
+
+void wait_for_stay(const std::atomic<std::uint64_t>& steps) noexcept {
+  const std::uint64_t seen = steps.load(std::memory_order_seq_cst);
+  for (int tries = 0; seen % 2 == 1 && steps.load(std::memory_order_acquire) == seen; ++tries) {
+    // Yielding alone would never let in a thread of lower priority.
+    tries < 100 ? std::this_thread::yield() : std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+}
+
+}  // namespace
+
+bool Gate::enter_shared() noexcept {
+  const std::thread::id self = std::this_thread::get_id();
+  const std::thread::id owner = owner_.load(std::memory_order_relaxed);
+  if (owner == self && !taken_.load(std::memory_order_relaxed)) {
+    if (dash()) return false;
+    leave_shared();
+  }
+  lock();
+  if (std::exchange(last_to_lock_, self) != self) locks_in_a_row_ = 0;
+  if (++locks_in_a_row_ == locks_to_earn_bias && light_) {
+    std::thread::id nobody;
+    if (owner == self || owner_.compare_exchange_strong(nobody, self)) taken_.store(false, std::memory_order_relaxed);
+  }
+  return true;
+}
+
+void Gate::leave_shared() noexcept {
+  announce(owner_steps_, owner_steps_.load(std::memory_order_relaxed) + 1, true);
+  if (!taken_.load(std::memory_order_seq_cst)) [[likely]]
+    return;
+  { const std::lock_guard waiter_is_asleep(leaving_); }
+  owner_left_.notify_one();
+}
 
 void Gate::lock() noexcept {
   mutex_.lock();
+  if (shared_ && !taken_.load(std::memory_order_relaxed)) [[unlikely]] {
+    taken_.store(true, std::memory_order_seq_cst);
+    heavy_barrier(Reach::process);
+    std::unique_lock leaving(leaving_);
+    owner_left_.wait(leaving, [&] { return owner_steps_.load(std::memory_order_seq_cst) % 2 == 0; });
+  }
   locked_steps_.fetch_add(1, std::memory_order_seq_cst);
 }
 
@@ -36,20 +80,16 @@ bool Gate::take_over() noexcept {
 bool Gate::resume() noexcept {
   if (owner_waits_.load(std::memory_order_relaxed)) return false;
   lock();
-  if (shared_ || taken_.load(std::memory_order_relaxed)) return true;
+  last_to_lock_ = {};
+  if (taken_.load(std::memory_order_relaxed)) return true;
   unlock();
   return false;
 }
 
 void Gate::wait_for_stays() const noexcept {
-  if (light_) heavy_barrier(Reach::process);
-  for (const auto* steps : {&owner_steps_, &locked_steps_}) {
-    const std::uint64_t seen = steps->load(std::memory_order_seq_cst);
-    for (int tries = 0; seen % 2 == 1 && steps->load(std::memory_order_acquire) == seen; ++tries) {
-      // Yielding alone would never let in a thread of lower priority.
-      tries < 100 ? std::this_thread::yield() : std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
-  }
+  if (light_ && (!shared_ || owner_.load() != std::thread::id())) heavy_barrier(Reach::process);
+  wait_for_stay(owner_steps_);
+  wait_for_stay(locked_steps_);
 }
 
 }  // namespace yonder::soft

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <mutex>
+#include <thread>
 
 #include "soft/barrier.hpp"
 
@@ -11,16 +13,19 @@ namespace yonder::soft {
 /// Lets one thread at a time into a reactor's state. A gate for a single application thread is biased to it: that
 /// thread enters with two plain accesses, and the standby thread pays for taking over. Sections never nest or
 /// block.
+///
+/// A shared gate is a lock, until one thread has taken that many times in a row. From then on that thread, and no
+/// other, gets the bias whenever it has done so.
 class Gate {
  public:
-  explicit Gate(bool shared) noexcept : shared_(shared), light_(!shared && has_barrier(Reach::process)) {}
+  explicit Gate(bool shared) noexcept : shared_(shared), light_(has_barrier(Reach::process)), taken_(shared) {}
 
   /// An application thread's stay.
   class Section {
    public:
     [[gnu::always_inline]] explicit Section(Gate& gate) noexcept : gate_(gate) {
       if (gate.shared_) [[unlikely]] {
-        gate.lock();
+        locked_ = gate.enter_shared();
         return;
       }
       announce(gate.owner_steps_, gate.owner_steps_.load(std::memory_order_relaxed) + 1, gate.light_);
@@ -31,7 +36,7 @@ class Gate {
     Section& operator=(const Section&) = delete;
     [[gnu::always_inline]] ~Section() {
       if (gate_.shared_) [[unlikely]] {
-        gate_.unlock();
+        locked_ ? gate_.unlock() : gate_.leave_shared();
       } else {
         step(gate_.owner_steps_);
       }
@@ -39,11 +44,12 @@ class Gate {
 
    private:
     Gate& gate_;
+    bool locked_ = false;
   };
 
   /// A stay that makes no call, so that its function need save no register. It is only for the one application
   /// thread, and counts only if `allows_dashes`. `leave` follows whether or not it got in.
-  [[nodiscard]] bool allows_dashes() const noexcept { return light_; }
+  [[nodiscard]] bool allows_dashes() const noexcept { return light_ && !shared_; }
   [[nodiscard, gnu::always_inline]] bool dash() noexcept {
     announce(owner_steps_, owner_steps_.load(std::memory_order_relaxed) + 1, true);
     return !taken_.load(std::memory_order_seq_cst);
@@ -63,19 +69,30 @@ class Gate {
   static void step(std::atomic<std::uint64_t>& steps) noexcept {
     steps.store(steps.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
-  [[gnu::noinline]] void lock() noexcept;
+  /// Returns whether it took the lock.
+  [[gnu::noinline]] bool enter_shared() noexcept;
+  [[gnu::noinline]] void leave_shared() noexcept;
+  void lock() noexcept;
   [[gnu::cold]] void reclaim() noexcept;
 
   const bool shared_;
   const bool light_;
   /// The owner stores its steps and loads this; the standby thread does the reverse. One always sees the other.
-  std::atomic<bool> taken_ = false;
+  std::atomic<bool> taken_;
   /// Odd during a stay of the owner, and under the lock. Leaving is a release, so it publishes the state.
   std::atomic<std::uint64_t> owner_steps_ = 0;
   std::atomic<std::uint64_t> locked_steps_ = 0;
   /// Only a hint, since a mutex is not fair: the standby thread stops relocking.
   std::atomic<bool> owner_waits_ = false;
   std::mutex mutex_;
+  /// Of a shared gate. It never changes once set, since only one thread may ever count `owner_steps_`.
+  std::atomic<std::thread::id> owner_{};
+  std::thread::id last_to_lock_;
+  unsigned locks_in_a_row_ = 0;
+  /// Whoever takes the bias sleeps until the owner has left. A yield would give an owner that shares its core, and
+  /// goes on to spin, a whole time slice.
+  std::mutex leaving_;
+  std::condition_variable owner_left_;
 };
 
 }  // namespace yonder::soft

@@ -6,8 +6,13 @@ namespace {
 /// While some source is polled, the others are looked at this often, so that one system call serves many
 /// operations.
 constexpr std::uint64_t check_interval = 40'000;
+/// A stream leaves nothing else in the caches, which makes that call dearer.
+constexpr std::uint64_t check_interval_for_streams = 200'000;
 /// A source that was idle for this long is parked, so that idle connections cost nothing.
 constexpr std::uint64_t sweep_interval = 1'000'000;
+/// A source counts as chatting after more uses than a keepalive takes, with no such rest in between.
+constexpr std::uint64_t uses_to_chat = 12;
+constexpr std::uint64_t long_rest = 50'000'000;
 
 }  // namespace
 
@@ -19,6 +24,19 @@ void Source::watch(const Descriptor& descriptor, std::uint32_t events) {
 
 void Source::rewatch(std::uint32_t events) noexcept {
   if (watched_ >= 0 && std::exchange(events_, events) != events) reactor_.epoll_.modify(watched_, events, this);
+}
+
+bool Source::rewatch_or_leave(std::uint32_t events) noexcept {
+  if (watched_ < 0 || events_ == events) return true;
+  if (events == 0) {
+    reactor_.epoll_.remove(watched_);
+  } else if (events_ != 0) {
+    reactor_.epoll_.modify(watched_, events, this);
+  } else if (!reactor_.epoll_.try_add(watched_, events, this)) {
+    return false;
+  }
+  events_ = events;
+  return true;
 }
 
 void Source::unwatch() noexcept {
@@ -33,6 +51,10 @@ void Source::unwatch() noexcept {
 
 void Source::join_active() noexcept {
   reactor_.active_.push_back(*this);
+  if (rough_nanoseconds() - active_at_ >= long_rest) {
+    uses_ = 1;
+    uses_at_sweep_ = 0;
+  }
   // Whoever sleeps on the descriptors does not know that this source now needs polling.
   if (std::exchange(reactor_.standby_asleep_, false)) reactor_.standby_.wake();
   if (reactor_.armed_ > 0) reactor_.wake_application();
@@ -54,11 +76,24 @@ Reactor::Reactor(const rdma::EngineOptions& options)
 bool Reactor::turn() noexcept {
   now_ = rough_nanoseconds();
   bool worked = false;
+  bool streaming = false;
+  const Source* chatting = nullptr;
   active_.for_each([&](Source& source) {
-    if (source.poll()) worked = source.busy_ = true;
+    source.active_at_ = now_;
+    if (now_ < source.streams_until_) {
+      streaming = true;
+    } else if (source.uses_ >= uses_to_chat) {
+      chatting = &source;
+    }
+    if (source.poll()) {
+      worked = true;
+      ++source.uses_;
+    }
   });
+  chatting_ = chatting;
   const bool several_talk = now_ - last_change_of_talker_ < sweep_interval;
-  if (active_.empty() || several_talk || now_ - last_check_ >= check_interval) [[unlikely]] {
+  const std::uint64_t interval = worked && streaming && chatting == nullptr ? check_interval_for_streams : check_interval;
+  if (active_.empty() || several_talk || now_ - last_check_ >= interval) [[unlikely]] {
     worked = check_descriptors() || worked;
   }
   return worked;
@@ -84,7 +119,7 @@ bool Reactor::check_descriptors() noexcept {
 void Reactor::park_idle() noexcept {
   last_sweep_ = now_;
   active_.for_each([](Source& source) {
-    if (!std::exchange(source.busy_, false) && source.park()) source.unlink();
+    if (std::exchange(source.uses_at_sweep_, source.uses_) == source.uses_ && source.park()) source.unlink();
   });
 }
 

@@ -38,24 +38,37 @@ class Source : public device::Object, public Hook<Source> {
  protected:
   void watch(const Descriptor& descriptor, std::uint32_t events);
   void rewatch(std::uint32_t events) noexcept;
+  /// Instead of `rewatch`. With no events it leaves the epoll set, which spares each arrival a callback in the kernel.
+  /// Only coming back can fail, and then errno says why.
+  [[nodiscard]] bool rewatch_or_leave(std::uint32_t events) noexcept;
   /// Also ends polling. Call it before the descriptor is closed or moved.
   void unwatch() noexcept;
-  void keep_active() noexcept { busy_ = true; }
+  void keep_active() noexcept { ++uses_; }
   void activate() noexcept {
-    busy_ = true;
+    ++uses_;
     if (!linked()) [[unlikely]]
       join_active();
   }
+  /// Whether another source has small messages, which a long turn of this one would hold up.
+  [[nodiscard]] bool must_hurry() const noexcept;
+  /// It has just moved many bytes at once, so it is no such source.
+  void note_stream() noexcept;
 
   Reactor& reactor_;
 
  private:
   friend Reactor;
+  /// In rough nanoseconds.
+  static constexpr std::uint64_t stream_pause = 4'000'000;
+
   void join_active() noexcept;
 
   int watched_ = -1;
   std::uint32_t events_ = 0;
-  bool busy_ = false;
+  std::uint64_t uses_ = 0;  ///< Since its last long rest.
+  std::uint64_t uses_at_sweep_ = 0;
+  std::uint64_t active_at_ = 0;  ///< These two are rough nanoseconds.
+  std::uint64_t streams_until_ = 0;
 };
 
 /// An event, kept by its sender so that reporting never allocates. Its owner unlinks it inside the gate.
@@ -82,8 +95,8 @@ class Reactor {
 
   /// One turn by the application. This and the rest are called inside the gate.
   void progress() noexcept {
-    standby_.beat();
     if (turn()) activity_.store(activity() + 1, std::memory_order_relaxed);
+    standby_.beat(now_);
   }
   bool turn() noexcept;
   bool park_all() noexcept;
@@ -137,6 +150,7 @@ class Reactor {
   std::uint64_t last_change_of_talker_ = 0;
   const Source* last_talker_ = nullptr;
   const Source* sole_talker_ = nullptr;
+  const Source* chatting_ = nullptr;  ///< One that was active in the last turn, and not with a stream. Only compared.
   std::atomic<std::uint64_t> activity_ = 0;  ///< Relaxed: it is only a hint, read outside the gate.
   bool news_ = false;
   bool written_ = false;
@@ -157,5 +171,8 @@ class Reactor {
   std::list<std::unique_ptr<Source>> kept_;
   StandbyThread standby_;  ///< Last, so that it ends first.
 };
+
+inline bool Source::must_hurry() const noexcept { return reactor_.chatting_ != nullptr && reactor_.chatting_ != this; }
+inline void Source::note_stream() noexcept { streams_until_ = reactor_.now_ + stream_pause; }
 
 }  // namespace yonder::soft

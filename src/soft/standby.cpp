@@ -3,14 +3,20 @@
 #include <poll.h>
 
 #include "base/log.hpp"
+#include "base/spinner.hpp"
 #include "base/thread.hpp"
 #include "soft/reactor.hpp"
 
 namespace yonder::soft {
 namespace {
 
-/// A takeover comes one to two of these after the last heartbeat.
-constexpr timespec watch_period{.tv_sec = 0, .tv_nsec = 900'000};
+/// A takeover comes at most this long after the last heartbeat.
+constexpr std::chrono::microseconds longest_absence{1800};
+/// In rough nanoseconds. A peer pays more than this to wake a thread.
+constexpr std::uint64_t longest_spin = 30'000;
+/// An application that comes by between these may be waiting for the core, and the scheduler makes a thread that has
+/// spun wait for its next turn.
+constexpr int lone_turns_to_spin = 16;
 /// With `Standby::always`: how many turns beside the application it takes before it retreats, and how many more it
 /// takes for each in which it placed a write.
 constexpr int most_patience = 64;
@@ -29,20 +35,27 @@ void StandbyThread::start() {
   if (mode_ != Standby::off) thread_ = start_thread("yonder-standby", [this] { run(); });
 }
 
+void StandbyThread::put_off(std::uint64_t now) noexcept {
+  put_off_at_ = now;
+  if (mode_ != Standby::off) alarm_.set(Clock::now() + longest_absence);
+}
+
 void StandbyThread::application_wakes() noexcept {
-  beat();
+  const std::uint64_t now = rough_nanoseconds();
   application_asleep_.store(false);
-  if (parked_.load()) wake();
+  if (parked_.load() && parked_.exchange(false)) put_off(now);
+  beat(now);
 }
 
 void StandbyThread::summon() noexcept {
   if (mode_ == Standby::always && !summoned_.exchange(true) && !serving_.load()) wake();
 }
 
-void StandbyThread::sleep(const timespec* timeout, int other) const noexcept {
-  std::array<pollfd, 2> watched{{{signal_.get(), POLLIN, 0}, {other, POLLIN, 0}}};
-  ppoll(watched.data(), watched.size(), timeout, nullptr);
+bool StandbyThread::sleep(int descriptor) const noexcept {
+  std::array<pollfd, 2> watched{{{signal_.get(), POLLIN, 0}, {descriptor, POLLIN, 0}}};
+  ::poll(watched.data(), watched.size(), -1);
   if (watched[0].revents != 0) signal_.clear();
+  return watched[1].revents != 0;
 }
 
 void StandbyThread::run() noexcept {
@@ -55,14 +68,16 @@ void StandbyThread::run() noexcept {
 }
 
 bool StandbyThread::application_is_away() noexcept {
-  const std::uint64_t before = beats_.load(std::memory_order_relaxed);
-  sleep(&watch_period);
-  if (beats_.load(std::memory_order_relaxed) != before || ending_.load()) return false;
-  parked_.store(true);
-  const bool waits_in_library = application_asleep_.load();
-  if (waits_in_library) sleep(nullptr);
-  parked_.store(false);
-  return !waits_in_library;
+  alarm_.set(Clock::now() + longest_absence);
+  while (sleep(alarm_.get()) && !ending_.load()) {
+    // Before `parked_` is set, so as not to undo the alarm of an application that wakes.
+    alarm_.set({});
+    parked_.store(true);
+    if (application_asleep_.load()) continue;
+    parked_.store(false);
+    return true;
+  }
+  return false;
 }
 
 void StandbyThread::serve() noexcept {
@@ -70,20 +85,27 @@ void StandbyThread::serve() noexcept {
   const bool stays = mode_ == Standby::always;
   int patience = stays ? most_patience : 0;
   std::uint64_t seen = beats_.load(std::memory_order_relaxed);
+  int lone_turns = 0;
   const auto needed = [&] {
     if (summoned_.exchange(false)) patience = most_patience;
     const std::uint64_t beats = beats_.load(std::memory_order_relaxed);
-    return !ending_.load() && (std::exchange(seen, beats) == beats || patience-- > 0);
+    const bool alone = std::exchange(seen, beats) == beats;
+    lone_turns = alone ? std::min(lone_turns + 1, lone_turns_to_spin) : 0;
+    return !ending_.load() && (alone || patience-- > 0);
   };
+  Spinner spinner(stays ? longest_spin : 0);
   bool slept = true;
   while (needed() && reactor_.gate().resume()) {
     if (slept) reactor_.set_standby_asleep(false);
     reactor_.written() = false;
-    slept = !reactor_.turn() && reactor_.park_all();
+    const bool worked = reactor_.turn();
+    if (worked) spinner.on_work();
+    const bool may_spin = lone_turns == lone_turns_to_spin;
+    slept = !worked && (!may_spin || spinner.should_sleep(reactor_.now())) && reactor_.park_all();
     if (stays && reactor_.written()) patience = std::min(patience + patience_per_write, most_patience);
     if (slept) reactor_.set_standby_asleep(true);
     reactor_.gate().unlock();
-    if (slept) sleep(nullptr, reactor_.descriptors().front());
+    if (slept) sleep(reactor_.descriptors().front());
   }
 }
 

@@ -33,6 +33,14 @@ class Wire : public Source, public device::Shortcut {
 
   virtual void allow_large_frames() noexcept {}
   [[nodiscard]] virtual std::weak_ptr<Visitor> visitor() const noexcept { return {}; }
+
+  void expect_receives() noexcept final {
+    const Gate::Section inside(reactor_.gate());
+    expects_receives_ = true;
+  }
+
+ protected:
+  bool expects_receives_ = false;
 };
 
 /// The connecting side of a handshake. It ends by calling `establish`, `on_rejected` or `on_dial_failed`.

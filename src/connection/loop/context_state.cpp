@@ -86,9 +86,11 @@ bool ContextState::do_chores() noexcept {
   leases.drop_unused();
   bool worked = mail_waits_.load(std::memory_order_relaxed) && take_mail();
   if (dispatcher_->poll_events()) worked = chores_due_ = true;
-  // Polling for events may have brought completions, and an operation that has one has met its deadline.
-  worked = dispatcher_->poll_completions() || worked;
-  if (timers_.earliest()) worked = timers_.fire(Clock::now()) || worked;
+  if (const auto earliest = timers_.earliest(); earliest && *earliest <= Clock::now()) {
+    // Polling for events may have brought completions, and an operation that has one has met its deadline.
+    worked = dispatcher_->poll_completions() || worked;
+    worked = timers_.fire(Clock::now()) || worked;
+  }
   // Serving a peer's reads and writes gives no completions, but is a reason to stay awake.
   const std::uint64_t activity = dispatcher_->engine.activity();
   return std::exchange(activity_, activity) != activity || worked;

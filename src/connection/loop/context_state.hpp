@@ -1,11 +1,11 @@
 #pragma once
 
 #include "base/descriptor.hpp"
+#include "base/spinner.hpp"
 #include "connection/loop/chain.hpp"
 #include "connection/loop/dispatcher.hpp"
 #include "connection/loop/operation_state.hpp"
 #include "connection/loop/recycler.hpp"
-#include "connection/loop/spinner.hpp"
 #include "connection/memory/domain_state.hpp"
 #include "connection/memory/leases.hpp"
 #include "connection/statistics/sampler.hpp"

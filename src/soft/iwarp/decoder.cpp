@@ -40,6 +40,25 @@ void Decoder::received(std::size_t size) noexcept {
   end_ += size - direct;
 }
 
+std::optional<Decoder::Frame> Decoder::peek() const noexcept {
+  if (crc_ || placing_ || end_ - start_ < 2) return {};
+  const std::size_t unpadded = unpadded_size();
+  Frame frame;
+  if (end_ - start_ < unpadded + trailer_size(unpadded) ||
+      frame.segment.decode({&buffer_[start_], unpadded}) != Fault::none) {
+    return {};
+  }
+  frame.payload = {&buffer_[start_ + header_size(frame.segment.verb)], frame.segment.length};
+  return frame;
+}
+
+bool Decoder::awaits_small_frame() const noexcept {
+  if (crc_ || placing_ || bulk_ > 0) return false;
+  if (end_ - start_ < 2) return true;
+  const std::size_t frame = unpadded_size() + trailer_size(unpadded_size());
+  return frame < least_direct_frame && end_ - start_ < frame;
+}
+
 bool Decoder::decode() noexcept {
   Step step = Step::on;
   while (step == Step::on) step = placing_ ? continue_payload() : start_frame();
@@ -49,7 +68,7 @@ bool Decoder::decode() noexcept {
 inline Decoder::Step Decoder::start_frame() noexcept {
   const Bytes have(&buffer_[start_], end_ - start_);
   if (have.size() < 2) return Step::starved;
-  const std::size_t unpadded = Reader(have.data()).get<std::uint16_t>() + std::size_t{2};
+  const std::size_t unpadded = unpadded_size();
   const std::size_t frame = unpadded + trailer_size(unpadded);
   const bool direct = !crc_ && frame >= least_direct_frame;
   if (have.size() < (direct ? untagged_header_size : frame)) return Step::starved;

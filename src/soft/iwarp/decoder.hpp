@@ -38,10 +38,26 @@ class Decoder {
   /// Returns true when it needs more bytes, and false when the sink halted it.
   bool decode() noexcept;
 
+  /// For a caller that takes frames itself. The next one, if all of it has been gathered and needs no check.
+  struct Frame {
+    Segment segment;
+    Bytes payload;
+  };
+  [[nodiscard]] std::optional<Frame> peek() const noexcept;
+  void skip(const Frame& frame) noexcept {
+    start_ += header_size(frame.segment.verb) + frame.payload.size() + trailer_size(frame.payload.size());
+  }
+  /// Whether `decode` would do nothing, and `space` is all in the buffer.
+  [[nodiscard]] bool awaits_small_frame() const noexcept;
+
   [[nodiscard]] bool between_frames() const noexcept { return !placing_ && start_ == end_; }
 
  private:
   enum class Step : std::uint8_t { on, starved, halted };
+  /// Of the frame that starts the gathered bytes, of which there are two or more.
+  [[nodiscard]] std::size_t unpadded_size() const noexcept {
+    return Reader(&buffer_[start_]).get<std::uint16_t>() + std::size_t{2};
+  }
   Step start_frame() noexcept;
   Step continue_payload() noexcept;
   bool place(std::size_t size) noexcept;

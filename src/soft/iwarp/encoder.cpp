@@ -19,7 +19,7 @@ Encoder::Encoder(bool crc)
 }
 
 std::uint32_t Encoder::room(Verb verb) const noexcept {
-  if (staged_ + longest_frame > staging_size || count_ + 3 > most_parts || total_ >= most_bytes ||
+  if (staged_ + longest_frame > staging_size || count_ + 3 > most_parts || total_ >= most_bytes_ ||
       guards_.size() == most_guards) {
     return 0;
   }

@@ -24,6 +24,9 @@ class Encoder {
     aligned_ = size % 4 == 0;
   }
 
+  /// A list that has this many bytes takes no further frame.
+  void set_most_bytes(std::size_t bytes) noexcept { most_bytes_ = bytes; }
+
   /// The largest payload that a further frame may have, which is at least that of any control message; or 0 if the
   /// list has to be sent first.
   [[nodiscard]] std::uint32_t room(Verb verb) const noexcept;
@@ -49,7 +52,6 @@ class Encoder {
  private:
   static constexpr std::size_t staging_size = 192 << 10;
   static constexpr std::size_t most_parts = 512;
-  static constexpr std::size_t most_bytes = 2 << 20;
 
   struct Guarded {
     KeyGuard guard;
@@ -59,6 +61,7 @@ class Encoder {
   void append(std::byte* start, std::size_t size) noexcept;
 
   const bool crc_;
+  std::size_t most_bytes_ = ~std::size_t{0};
   std::size_t segment_size_ = 0;
   bool aligned_ = false;  ///< A full segment of frames ends where TCP's does, so another may follow it.
   std::unique_ptr<std::byte[]> staging_;

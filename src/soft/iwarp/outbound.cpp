@@ -16,23 +16,6 @@ constexpr std::uint64_t weight_of_a_request = 4 << 10;
 
 }  // namespace
 
-bool Wire::stage_send(Bytes head, Bytes rest, bool may_wait) noexcept {
-  const Gate::Section inside(reactor_.gate());
-  const std::size_t length = head.size() + rest.size();
-  const auto fits = [&] { return length < encoder_.room(Verb::send) && !congested_ && !send_failed_; };
-  if (!fits()) transmit();
-  if (!pair_.ready() || !fits() || sending_ != Sending::nothing) return false;
-
-  const Segment segment = untagged(Verb::send, length);
-  std::byte* to = encoder_.stage(segment);
-  copy_bytes(to, head.data(), head.size());
-  copy_bytes(to + head.size(), rest.data(), rest.size());
-  encoder_.seal(segment);
-  holds_completed_ = dirty_ = true;
-  may_wait ? activate() : on_sends_posted();
-  return true;
-}
-
 void Wire::fill() noexcept {
   while (pair_.ready()) {
     bool framed = false;

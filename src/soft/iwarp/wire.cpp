@@ -11,8 +11,10 @@
 namespace yonder::soft::iwarp {
 namespace {
 
-/// The bytes read in one call, so that other connections get their turn.
-constexpr std::size_t turn_budget = 512 << 10;
+/// The bytes read and sent in one call, so that other connections get their turn.
+constexpr std::size_t most_read = 512 << 10;
+constexpr std::size_t most_sent = 2 << 20;
+constexpr std::size_t most_in_a_hurry = 60 << 10;
 /// In rough nanoseconds, and in a row. If the application leaves instead, the standby thread sends the proof.
 constexpr std::uint64_t quick_reply = 4'000;
 constexpr std::uint32_t quick_replies_to_hold = 8;
@@ -98,12 +100,13 @@ void Wire::on_ready(std::uint32_t events) noexcept {
 bool Wire::poll() noexcept {
   sent_this_turn_ = false;
   if (holds_proof_ && reactor_.now() - proof_asked_at_ < quick_reply) return true;
-  if (muted_ && !reactor_.is_sole_talker(*this)) set_muted(false);
+  if (muted() && !reactor_.is_sole_talker(*this)) unmute();
   bool worked = dirty_ && transmit();
-  if (pair_.ready() && !waiting_send_ && (readable_ || reactor_.is_sole_talker(*this)) && receive()) {
+  if (polls_to_skip_ > 0) return --polls_to_skip_, true;
+  if (pair_.ready() && !waiting_send_ && (readable_ || resumed_ || reactor_.is_sole_talker(*this)) && receive()) {
     worked = true;
     if (dirty_) after_input();
-    if (!muted_) set_muted(reactor_.is_sole_talker(*this));
+    count_lone_input();
   }
   // Sends that wait for a receive are still delivered, unless a request of ours would wait with them.
   if ((hung_up_ || send_failed_) && waiting_send_ && !expects_receives_ && !pair_.sends().empty()) [[unlikely]]
@@ -139,9 +142,10 @@ void Wire::flush() noexcept {
 
 bool Wire::park() noexcept {
   holds_proof_ = false;
-  set_muted(false);
+  polls_to_skip_ = 0;
+  unmute();
   sent_this_turn_ = false;
-  return !(dirty_ || readable_ || hung_up_ || send_failed_) || !poll();
+  return !(dirty_ || readable_ || resumed_ || hung_up_ || send_failed_) || !poll();
 }
 
 void Wire::on_sends_posted() noexcept {
@@ -162,22 +166,29 @@ void Wire::on_receive_posted() noexcept {
 void Wire::on_receive_overdue() noexcept { refuse(Fault::no_receive, waiting_send_); }
 
 void Wire::update_watch() noexcept {
-  const std::uint32_t input = muted_ ? 0U : EPOLLIN;
-  rewatch((waiting_send_ ? EPOLLRDHUP : input) | (congested_ ? EPOLLOUT : 0U));
+  const std::uint32_t input = muted() ? 0U : EPOLLIN;
+  if (rewatch_or_leave((waiting_send_ ? EPOLLRDHUP : input) | (congested_ ? EPOLLOUT : 0U))) [[likely]]
+    return;
+  pair_.stop(system_error("cannot watch the socket"));
 }
 
-void Wire::set_muted(bool muted) noexcept {
-  // Changing it takes a system call, so not for a loop that sleeps between inputs.
-  inputs_while_awake_ = muted ? inputs_while_awake_ + 1 : 0;
-  muted_ = inputs_while_awake_ > 2;
+void Wire::count_lone_input() noexcept {
+  if (muted()) return;
+  lone_inputs_ = reactor_.is_sole_talker(*this) ? lone_inputs_ + 1 : 0;
+  update_watch();
+}
+
+void Wire::unmute() noexcept {
+  lone_inputs_ = 0;
   update_watch();
 }
 
 bool Wire::receive() noexcept {
   std::size_t total = 0;
+  const std::size_t budget = must_hurry() ? most_in_a_hurry : most_read;
   const bool resumed = std::exchange(resumed_, false);
   // After a hang-up no event comes, so only the end of the stream ends the reading.
-  for (readable_ = true; decoder_.decode() && readable_ && total < turn_budget;) {
+  for (readable_ = true; decoder_.decode() && readable_ && total < budget;) {
     const auto [direct, gathered] = decoder_.space();
     if (!pair_.ready()) break;
     std::array<iovec, 2> parts{{{direct.data(), direct.size()}, {gathered.data(), gathered.size()}}};
@@ -194,6 +205,7 @@ bool Wire::receive() noexcept {
     total += got;
     readable_ = got == direct.size() + gathered.size() || hung_up_ || send_failed_;
   }
+  if (total >= most_in_a_hurry) note_stream();
   if (waiting_send_) update_watch();
   return total > 0 || resumed;
 }
@@ -211,6 +223,7 @@ bool Wire::transmit() noexcept {
                                                        : !answers_.empty() && answers_.front().length > 512;
     if (large_frames_ || large) encoder_.set_segment_size(large_frames_ ? 0 : tcp_segment_size(socket_));
   }
+  encoder_.set_most_bytes(must_hurry() ? most_in_a_hurry : most_sent);
   fill();
   if (!pair_.ready()) return true;
   if (encoder_.empty()) return dirty_ = false;
@@ -239,6 +252,7 @@ bool Wire::send_list() noexcept {
     return false;
   }
   if (size > 0) encoder_.consume(static_cast<std::size_t>(size));
+  if (std::cmp_greater_equal(size, most_in_a_hurry)) note_stream();
   if (encoder_.empty()) {
     holds_completed_ = false;
     return true;

@@ -9,8 +9,8 @@ namespace yonder::soft::iwarp {
 
 class Farewell;
 
-/// The iwarp wire: RDMAP on a TCP socket. The parts are in wire.cpp (the socket and the end), outbound.cpp and
-/// inbound.cpp.
+/// The iwarp wire: RDMAP on a TCP socket. The parts are in wire.cpp (the socket and the end), outbound.cpp,
+/// inbound.cpp and shortcut.cpp.
 class Wire final : public soft::Wire, private Decoder::Sink {
  public:
   Wire(QueuePair& pair, Descriptor socket, const Terms& terms);
@@ -30,10 +30,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool send_soon(Head head) noexcept override {
     return stage_send(std::as_bytes(std::span(&head, 1)), {}, reactor_.coalesces());
   }
-  void expect_receives() noexcept override {
-    const Gate::Section inside(reactor_.gate());
-    expects_receives_ = true;
-  }
+  Taken take(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept override;
   void on_receive_overdue() noexcept override;
   bool close() noexcept override;
   void allow_large_frames() noexcept override { large_frames_ = true; }
@@ -42,6 +39,8 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   /// The STag in our Read Requests. Offsets count from 0 through the request's list, which lets a Read scatter and
   /// keeps our real keys from the peer.
   static constexpr std::uint32_t sink_key = 0x100;
+  /// Muting takes a system call each way, so it is not for a loop that sleeps between inputs.
+  static constexpr unsigned inputs_to_mute = 2;
 
   /// A Read or atomic of ours. Its answer proves that the requests below `proves` have been carried out.
   struct Question {
@@ -72,7 +71,10 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   void nudge() noexcept;
   void on_hang_up(int error) noexcept;
   void update_watch() noexcept;
-  void set_muted(bool muted) noexcept;
+  /// Input is found by reading on every turn, so the socket is not watched.
+  [[nodiscard]] bool muted() const noexcept { return lone_inputs_ > inputs_to_mute; }
+  void count_lone_input() noexcept;
+  void unmute() noexcept;
   [[nodiscard]] bool owes_only_a_proof() const noexcept;
   void after_input() noexcept;
   void note_reply() noexcept;
@@ -80,8 +82,11 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool refuse(Fault fault, std::optional<Segment> culprit = {}, std::optional<ReadRequest> read = {}) noexcept;
   std::vector<std::byte> last_bytes();
 
-  // outbound.cpp
+  // shortcut.cpp
   bool stage_send(Bytes head, Bytes rest, bool may_wait = false) noexcept;
+  bool await_frame(unsigned tries) noexcept;
+
+  // outbound.cpp
   void fill() noexcept;
   bool frame_request() noexcept;
   bool frame_bytes(Work& work) noexcept;
@@ -125,17 +130,16 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool may_send_;  ///< A responder waits for the initiator's first frame (RFC 5044, 7.1.2).
   bool large_frames_ = false;
   bool readable_ = false;
-  /// Input is found by reading on every turn, so the sender is spared the wake-up of our epoll.
-  bool muted_ = false;
-  unsigned inputs_while_awake_ = 0;
-  bool resumed_ = false;    ///< The decoder may hold frames that a waiting Send has kept back.
+  unsigned lone_inputs_ = 0;  ///< Since it last slept or had company.
+  /// After a `take`, since another is cheaper than a receive.
+  unsigned polls_to_skip_ = 0;
+  bool resumed_ = false;    ///< The decoder may hold frames that a waiting Send has kept back, or a `take` has left.
   bool dirty_ = false;      ///< There may be something to frame or send.
   bool congested_ = false;  ///< The socket is full.
   bool sent_this_turn_ = false;
   bool holds_completed_ = false;  ///< The unsent list has Sends that have completed already.
   bool hung_up_ = false;
   bool send_failed_ = false;
-  bool expects_receives_ = false;
   std::optional<Segment> waiting_send_;
   std::optional<Terminate> terminate_;
 

@@ -16,8 +16,8 @@ bool Wire::advance_directly(const Work& work) noexcept {
     pair_.stop_for_local_memory(issued_);
     return false;
   }
-  const auto length = static_cast<std::uint32_t>(std::min<std::size_t>(local.size(), piece_size));
-  budget_ -= length;
+  const auto length = static_cast<std::uint32_t>(std::min<std::size_t>({local.size(), piece_size, budget_}));
+  moved_ += length;
   // On failure the next call finds out why.
   if (!carry_out({work.opcode, work.remote_key, address, local.data(), length, work.operand, work.compare}))
     return true;

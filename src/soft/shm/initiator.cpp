@@ -19,12 +19,15 @@ constexpr Kind kind_of(Opcode opcode) noexcept { return static_cast<Kind>(opcode
 bool Wire::transmit() noexcept {
   out_of_room_ = false;
   bool worked = false;
-  for (budget_ = turn_budget; budget_ > 0 && pair_.ready() && !peer_ended(); budget_ -= 256) {
+  budget_ = turn_budget();
+  for (moved_ = 0; moved_ < budget_ && pair_.ready() && !peer_ended(); moved_ += 256) {
     const bool answered = !answers_.empty() && advance_answer();
     const bool asked = pair_.ready() && issued_ != pair_.sends().tail() && advance_request();
     if (!answered && !asked) break;
     worked = true;
   }
+  note_moved(moved_);
+  behind_ = moved_ >= budget_ && issued_ != pair_.sends().tail();
   return worked;
 }
 
@@ -33,7 +36,7 @@ bool Wire::advance_request() noexcept {
   if (work.fenced && !questions_.empty()) return false;
   if (work.marked()) [[unlikely]]
     return in_lane_ ? push_bytes(work) : push_mark(work);
-  if (work.opcode == Opcode::send) return push_bytes(work);
+  if (work.opcode == Opcode::send) return can_lend(work) ? push_lent(work) : push_bytes(work);
   if (work.local.length == 0) {
     work.needs_proof = false;
     finish_request();
@@ -57,6 +60,30 @@ bool Wire::push_mark(const Work& work) noexcept {
   publish(Record{Kind::mark, Place::cell, false, static_cast<std::uint16_t>(issued_), 0,
                  work.has_immediate ? work.immediate : 0});
   in_lane_ = true;
+  return true;
+}
+
+/// A head, and then one piece that is worth the wait if it is in the arena.
+bool Wire::can_lend(const Work& work) const noexcept {
+  const rdma::Piece* pieces = work.local.pieces;
+  return work.local.count == 2 && !in_lane_ && pieces[0].length == sizeof(Head) &&
+         pieces[1].length >= least_write_from_arena && pieces[1].length <= piece_size;
+}
+
+bool Wire::push_lent(Work& work) noexcept {
+  MemoryView& memory = pair_.memory();
+  const std::byte* head = memory.resolve(work.local.pieces[0], Access::none);
+  const std::byte* rest = memory.resolve(work.local.pieces[1], Access::none);
+  const KeyView& source = memory.source();
+  if (head == nullptr || rest == nullptr || source.segment_length == 0) return push_bytes(work);
+  if (!has_room()) return false;
+  const Operands operands{0, work.local.pieces[1].address, work.local.pieces[1].key};
+  std::memcpy(writer_.body(), &operands, sizeof(operands));
+  std::memcpy(writer_.body(), head, sizeof(Head));
+  publish(Record{Kind::send, Place::lent, true, static_cast<std::uint16_t>(issued_), work.local.pieces[1].length,
+                 work.signalled ? send_wants_answer : 0});
+  work.needs_proof = true;
+  finish_request();
   return true;
 }
 
@@ -90,7 +117,7 @@ bool Wire::push_bytes(Work& work) noexcept {
       pair_.stop_for_local_memory(issued_);
       return false;
     }
-    budget_ -= record.length;
+    moved_ += record.length;
   }
   if (write || record.place == Place::arena) {
     std::memcpy(writer_.body(), &operands, sizeof(operands));

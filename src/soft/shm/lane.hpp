@@ -23,9 +23,9 @@ inline constexpr std::uint32_t mark_write = 4;
 inline constexpr std::uint32_t send_wants_answer = 1;
 inline constexpr std::uint32_t send_is_marked = 2;
 
-/// Where a record's payload is. A `split` Send has four more bytes in front, in the cell, which keeps the rest
-/// aligned.
-enum class Place : std::uint8_t { cell, ring, split, arena };
+/// Where a record's payload is. A `split` or `lent` Send has four more bytes in front, at the start of the cell's
+/// body. The rest is then in the ring, where that keeps it aligned, or in the arena.
+enum class Place : std::uint8_t { cell, ring, split, arena, lent };
 
 struct Record {
   Kind kind;

@@ -167,11 +167,6 @@ bool Wire::send_in_full(Head head, const std::byte* rest, std::size_t size) noex
   return true;
 }
 
-void Wire::expect_receives() noexcept {
-  const Gate::Section inside(gate_);
-  expects_receives_ = true;
-}
-
 /// A message has come. After one of ours, a reply will probably follow; after another of the peer's, more of those.
 [[gnu::always_inline]] inline void Wire::foresee() noexcept {
   if (std::exchange(sent_last_, false)) {
@@ -222,6 +217,7 @@ Wire::Taken Wire::take_in_full(Head unwanted, std::byte* into, std::size_t room,
   const Cell* cell = reader_.await(tries);
   if (cell == nullptr) return {Found::nothing_yet};
   foresee();
+  if (cell->record.place == Place::lent) return take_lent(*cell, unwanted, {into, room});
 
   const std::size_t in_cell = cell->send_length<Place::cell>() - sizeof(Head);
   const bool split = in_cell > room_behind_head;

@@ -37,7 +37,7 @@ inline Fault Wire::take_send(const Cell& cell, const Record& record, Bytes paylo
   const Receive* receive = dropping_ ? nullptr : pair_.await_receive();
   if (receive == nullptr) [[unlikely]]
     return miss_send(record);
-  const Bytes head(cell.body.data(), record.place == Place::split ? sizeof(Head) : 0);
+  const Bytes head(cell.body.data(), record.place == Place::split || record.place == Place::lent ? sizeof(Head) : 0);
   if (head.size() + record.length > receive->local.length - received_bytes_) [[unlikely]] {
     pair_.complete_receive(0, Errc::message_too_large);
     return Fault::too_long;
@@ -54,6 +54,28 @@ inline Fault Wire::take_send(const Cell& cell, const Record& record, Bytes paylo
   if (!record.last) return Fault::none;
   pair_.complete_receive(std::exchange(received_bytes_, 0));
   return std::exchange(send_wants_answer_, false) ? owe({Kind::write, record.number, 0, 0, 0}) : Fault::none;
+}
+
+/// What is wrong with it is left for a poll to find.
+Wire::Taken Wire::take_lent(const Cell& cell, Head unwanted, std::span<std::byte> room) noexcept {
+  const auto record = snapshot<Record>(&cell.record);
+  const auto operands = snapshot<Operands>(cell.body.data());
+  const auto head = snapshot<Head>(cell.body.data());
+  Bytes payload;
+  if (record.kind != Kind::send || record.place != Place::lent || !record.last || (head & unwanted) != 0 ||
+      (record.key & ~send_wants_answer) != 0 || answers_.full() || withdrawn(record) ||
+      find_payload(cell, record, operands, payload) != Fault::none) {
+    return {};
+  }
+  if (payload.size() > room.size()) return {Taken::Found::no_room, head, payload.size()};
+  copy_bytes(room.data(), payload.data(), payload.size());
+  if (withdrawn(record)) return {};
+  reader_.consume();
+  changed(wants_room);
+  owe({Kind::write, record.number, 0, 0, 0});
+  if (record.key != 0) transmit();
+  records_per_poll_ = 0;
+  return {Taken::Found::send, head, payload.size()};
 }
 
 Fault Wire::miss_send(const Record& record) noexcept {
@@ -74,8 +96,8 @@ void Wire::take_mark(const Record& record, const Operands& operands) noexcept {
 
 bool Wire::receive() noexcept {
   bool worked = false;
-  budget_ = turn_budget;
-  for (unsigned left = records_per_poll_; left > 0 && budget_ > 0; --left) {
+  std::size_t moved = 0;
+  for (unsigned left = records_per_poll_; left > 0 && moved < turn_budget(); --left) {
     const Cell* cell = reader_.peek();
     if (cell == nullptr) break;
     const auto record = snapshot<Record>(&cell->record);
@@ -102,9 +124,10 @@ bool Wire::receive() noexcept {
     reader_.consume(record.place == Place::ring || record.place == Place::split
                         ? static_cast<std::uint32_t>(payload.size())
                         : 0);
-    budget_ -= static_cast<std::int64_t>(payload.size());
+    moved += payload.size();
     worked = true;
   }
+  note_moved(moved);
   if (worked) changed(wants_room);
   return worked;
 }
@@ -192,7 +215,7 @@ bool Wire::advance_answer() noexcept {
   if (to == nullptr) return false;
   fetch_bytes(to, from, record.length);
   publish(record);
-  budget_ -= record.length;
+  moved_ += record.length;
   answer.address_or_value += record.length;
   answer.remaining -= record.length;
   if (answer.remaining == 0) answers_.pop();

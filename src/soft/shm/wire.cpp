@@ -73,7 +73,8 @@ bool Wire::park() noexcept {
 
 void Wire::on_sends_posted() noexcept {
   wake_up();
-  transmit();
+  // Or each completion of a stream would buy it another budget in the same turn.
+  if (!behind_) transmit();
 }
 
 void Wire::on_receive_posted() noexcept {

@@ -34,14 +34,14 @@ class Wire final : public soft::Wire {
                     std::uint64_t expected) noexcept override;
   bool send(const std::byte* bytes, std::size_t size) noexcept override;
   bool send(Head head, const std::byte* rest, std::size_t size) noexcept override;
-  void expect_receives() noexcept override;
   Taken take(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept override;
 
  private:
   /// Long copies go in pieces of this size, and check the key for each, so that a revoke can finish.
   static constexpr std::uint32_t piece_size = longest_copy;
   /// The bytes moved in one call, so that other connections get their turn.
-  static constexpr std::int64_t turn_budget = 1 << 20;
+  static constexpr std::size_t most_moved = 1 << 20;
+  static constexpr std::size_t most_in_a_hurry = 16 << 10;
   static constexpr std::uint32_t room_in_cell = sizeof(Cell::body);
   static constexpr std::uint32_t room_behind_head = room_in_cell - sizeof(Head);
   static constexpr unsigned tries_before_flush = 512;
@@ -85,6 +85,10 @@ class Wire final : public soft::Wire {
     if (!lazy_ || (in_.sleeps.load(std::memory_order_relaxed) & wish) != 0) [[unlikely]]
       flush();
   }
+  [[nodiscard]] std::size_t turn_budget() const noexcept { return must_hurry() ? most_in_a_hurry : most_moved; }
+  void note_moved(std::size_t bytes) noexcept {
+    if (bytes >= most_in_a_hurry) note_stream();
+  }
   [[nodiscard]] bool peer_ended() const noexcept { return hung_up_ || in_.ended.load() != 0; }
   [[gnu::cold]] void follow_peer_end() noexcept;
   [[gnu::cold]] void refuse(Fault fault, std::uint16_t number) noexcept;
@@ -121,6 +125,7 @@ class Wire final : public soft::Wire {
   Taken end_take(Taken taken) noexcept;
   [[gnu::noinline]] Taken flush_and_end_take(Taken taken) noexcept;
   [[gnu::noinline]] Taken take_in_full(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept;
+  Taken take_lent(const Cell& cell, Head unwanted, std::span<std::byte> room) noexcept;
   /// A Send that is no request takes the number of one that has completed.
   [[nodiscard]] std::uint16_t spare_number() const noexcept { return static_cast<std::uint16_t>(issued_ - 1); }
 
@@ -129,6 +134,8 @@ class Wire final : public soft::Wire {
   bool advance_request() noexcept;
   [[gnu::noinline]] bool push_mark(const Work& work) noexcept;
   bool push_bytes(Work& work) noexcept;
+  [[nodiscard]] bool can_lend(const Work& work) const noexcept;
+  bool push_lent(Work& work) noexcept;
   bool push_question(const Work& work) noexcept;
   void finish_request() noexcept;
   /// Room for the record's payload, in the cell if it fits after `offset_in_cell`. Null if the lane is full.
@@ -182,11 +189,12 @@ class Wire final : public soft::Wire {
   bool asleep_ = false;
   bool hung_up_ = false;  ///< Either side has.
   bool blocked_ = false;  ///< A Send waits for a receive.
-  bool expects_receives_ = false;
   bool out_of_room_ = false;
   std::uint32_t unannounced_ = 0;
   std::uint32_t ending_ = 1;
-  std::int64_t budget_ = 0;
+  std::size_t budget_ = 0;  ///< The bytes that this call may move, and has moved.
+  std::size_t moved_ = 0;
+  bool behind_ = false;  ///< The last `transmit` ran out of budget.
 
   std::uint64_t issued_ = 0;  ///< The request in hand, and how many of its bytes are done.
   std::uint32_t issued_bytes_ = 0;

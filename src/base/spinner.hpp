@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstdint>
 
-namespace yonder::detail {
+namespace yonder {
 
 /// Decides how long an idle loop polls before it sleeps. Polling saves a wake-up when the answer comes soon, but on
 /// a shared core it keeps the peer from answering at all, so after a few misses it is tried only now and then.
@@ -45,4 +45,4 @@ class Spinner {
   Phase phase_ = Phase::working;
 };
 
-}  // namespace yonder::detail
+}  // namespace yonder

@@ -1,0 +1,87 @@
+// The iwarp wire's small messages, which need no request, receive or completion.
+#include <sys/socket.h>
+
+#include "soft/iwarp/wire.hpp"
+
+namespace yonder::soft::iwarp {
+namespace {
+
+/// A look at the socket is a system call. This many of a caller's tries make one, so that a patient caller waits for
+/// about a round trip.
+constexpr unsigned tries_per_read = 16;
+
+}  // namespace
+
+bool Wire::stage_send(Bytes head, Bytes rest, bool may_wait) noexcept {
+  const Gate::Section inside(reactor_.gate());
+  const std::size_t length = head.size() + rest.size();
+  const auto fits = [&] { return length < encoder_.room(Verb::send) && !congested_ && !send_failed_; };
+  if (!fits()) transmit();
+  if (!pair_.ready() || !fits() || sending_ != Sending::nothing) return false;
+
+  const Segment segment = untagged(Verb::send, length);
+  std::byte* to = encoder_.stage(segment);
+  copy_bytes(to, head.data(), head.size());
+  copy_bytes(to + head.size(), rest.data(), rest.size());
+  encoder_.seal(segment);
+  holds_completed_ = dirty_ = true;
+  may_wait ? activate() : on_sends_posted();
+  return true;
+}
+
+/// Reads the socket for as long as that is all there is to do. Returns whether a poll has anything to see.
+bool Wire::await_frame(unsigned tries) noexcept {
+  if (!decoder_.awaits_small_frame()) return true;
+  if (tries > 1 && dirty_) transmit();
+  if (dirty_ || congested_ || !pair_.ready()) return true;
+  // Without a stream in hand, another source may be waiting for the loop.
+  unsigned reads = muted() && tries > 1 ? tries / tries_per_read : 0;
+  for (reads += readable_ ? 1 : 0; reads > 0; --reads) {
+    const std::span<std::byte> space = decoder_.space()[1];
+    const ssize_t size = recv(socket_.get(), space.data(), space.size(), MSG_DONTWAIT);
+    if (size > 0) {
+      decoder_.received(static_cast<std::size_t>(size));
+      readable_ = std::cmp_equal(size, space.size());
+      return resumed_ = true;
+    }
+    if (size == 0 || errno != EAGAIN) {
+      on_hang_up(size == 0 ? 0 : errno);
+      return true;
+    }
+    readable_ = false;
+  }
+  return false;
+}
+
+Wire::Taken Wire::take(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept {
+  using Found = Taken::Found;
+  const Gate::Section inside(reactor_.gate());
+  polls_to_skip_ = 0;
+  if (!pair_.ready() || !pair_.receives_polled() || pair_.has_marks() || waiting_send_ || send_bytes_ != 0 ||
+      !may_send_ || hung_up_ || send_failed_) {
+    return {};
+  }
+  activate();
+  sent_this_turn_ = sent_this_turn_ && tries == 1;
+  if (!await_frame(tries)) return {Found::nothing_yet};
+  const auto frame = pair_.ready() ? decoder_.peek() : std::nullopt;
+  if (!frame) return {};
+  const auto& [segment, payload] = *frame;
+  if (segment.verb != Verb::send || !segment.last || segment.offset != 0 || segment.sequence != received_[0] + 1 ||
+      payload.size() < sizeof(Head)) {
+    return {};
+  }
+  Head head = 0;
+  std::memcpy(&head, payload.data(), sizeof(head));
+  const Bytes rest = payload.subspan(sizeof(head));
+  if ((head & unwanted) != 0) return {};
+  if (rest.size() > room) return {Found::no_room, head, rest.size()};
+  copy_bytes(into, rest.data(), rest.size());
+  decoder_.skip(*frame);
+  ++received_[0];
+  resumed_ = !decoder_.between_frames();
+  polls_to_skip_ = resumed_ ? 2 : 0;
+  return {Found::send, head, rest.size()};
+}
+
+}  // namespace yonder::soft::iwarp
