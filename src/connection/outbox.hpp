@@ -64,6 +64,9 @@ class Outbox {
   /// Up to this size, a plain message is copied instead of lent to the device.
   static constexpr std::size_t most_copied = 8 << 10;
 
+  /// Up to this size, the messages of a batch go to the wire in one call.
+  static constexpr std::uint32_t most_sent_together = 44;
+
   /// From this size on, a managed message that cannot go within the call is read by the soft device where it is.
   static constexpr std::size_t least_lent = 2 << 10;
   /// No wire takes this much of a batch within the call, so none of it is copied in the hope that it might.
@@ -118,6 +121,7 @@ class Outbox {
   /// do.
   template <rdma::Opcode Which>
   [[gnu::noinline]] bool carry_out_run(Transfer& transfer) noexcept;
+  std::size_t send_together(const Block* block, std::span<const Step> steps) noexcept;
   bool send_now(managed::Type type, bool notice, Bytes payload) noexcept;
   bool send_protocol_now(managed::Type type, bool notice, Bytes body) noexcept;
 

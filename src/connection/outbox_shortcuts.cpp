@@ -64,6 +64,22 @@ template bool Outbox::start_small<Opcode::read>(Pending*) noexcept;
 template bool Outbox::start_small<Opcode::fetch_add>(Pending*) noexcept;
 template bool Outbox::start_small<Opcode::compare_swap>(Pending*) noexcept;
 
+/// The steps in front that are small sends from `block`. A Send has just gone, so their header has nothing to return.
+std::size_t Outbox::send_together(const Block* block, std::span<const Step> steps) noexcept {
+  union Room {
+    Room() noexcept {}  // NOLINT(modernize-use-equals-default): that would clear it
+    std::array<Bytes, 64> messages;
+  } room;
+  std::size_t count = 0;
+  for (const Step& step : steps.first(std::min({steps.size(), room.messages.size(), std::size_t{credits_}}))) {
+    if (step.opcode != Opcode::send || step.block != block || step.size > std::min(most_sent_together, largest_eager_)) break;
+    new (&room.messages[count++]) Bytes(step.data, step.size);
+  }
+  if (count > 0) count = shortcut_->send_each(managed::Header().as_word(), std::span(room.messages).first(count));
+  credits_ -= static_cast<std::uint32_t>(count);
+  return count;
+}
+
 template <Opcode Which>
 bool Outbox::carry_out_run(Transfer& transfer) noexcept {
   const Step* const first = &transfer.steps[transfer.next];
@@ -77,8 +93,12 @@ bool Outbox::carry_out_run(Transfer& transfer) noexcept {
   }
   const Step* step = first;
   std::uint64_t bytes = 0;
-  for (; step != end && step->opcode == Which && step->block == block; bytes += step++->size) {
+  while (step != end && step->opcode == Which && step->block == block) {
     if ((Which == Opcode::send && step->pieces > 0) || !carry_out<Which>(transfer, *step)) break;
+    const bool small_send = Which == Opcode::send && managed_ && block != nullptr && step->size <= most_sent_together;
+    bytes += step++->size;
+    if (!small_send) continue;
+    for (const Step* sent = step + send_together(block, {step, end}); step != sent; ++step) bytes += step->size;
   }
   const auto done = static_cast<std::size_t>(step - first);
   count(transfer, Which, done);

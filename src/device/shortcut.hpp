@@ -53,6 +53,9 @@ class Shortcut {
   virtual bool send(const std::byte* /*bytes*/, std::size_t /*size*/) noexcept { return false; }
   virtual bool send(Head /*head*/, const std::byte* /*rest*/, std::size_t /*size*/) noexcept { return false; }
 
+  /// Sends messages that all have this head, from the first on, and returns how many.
+  virtual std::size_t send_each(Head /*head*/, std::span<const Bytes> /*messages*/) noexcept { return 0; }
+
   /// A Send of only a head, which may wait for the next one, or for the engine's next turn.
   virtual bool send_soon(Head head) noexcept { return send(head, nullptr, 0); }
 

@@ -12,8 +12,7 @@ constexpr unsigned tries_per_read = 16;
 
 }  // namespace
 
-bool Wire::stage_send(Bytes head, Bytes rest, bool may_wait) noexcept {
-  const Gate::Section inside(reactor_.gate());
+inline bool Wire::stage(Bytes head, Bytes rest) noexcept {
   const std::size_t length = head.size() + rest.size();
   const auto fits = [&] { return length < encoder_.room(Verb::send) && !congested_ && !send_failed_; };
   if (!fits()) transmit();
@@ -25,14 +24,29 @@ bool Wire::stage_send(Bytes head, Bytes rest, bool may_wait) noexcept {
   copy_bytes(to + head.size(), rest.data(), rest.size());
   encoder_.seal(segment);
   holds_completed_ = dirty_ = true;
+  return true;
+}
+
+bool Wire::stage_send(Bytes head, Bytes rest, bool may_wait) noexcept {
+  const Gate::Section inside(reactor_.gate());
+  if (!stage(head, rest)) return false;
   may_wait ? activate() : on_sends_posted();
   return true;
+}
+
+std::size_t Wire::send_each(Head head, std::span<const Bytes> messages) noexcept {
+  const Gate::Section inside(reactor_.gate());
+  std::size_t count = 0;
+  while (count < messages.size() && stage(std::as_bytes(std::span(&head, 1)), messages[count])) ++count;
+  if (count > 0 && pair_.ready()) on_sends_posted();
+  return count;
 }
 
 /// Reads the socket for as long as that is all there is to do. Returns whether a poll has anything to see.
 bool Wire::await_frame(unsigned tries) noexcept {
   if (!decoder_.awaits_small_frame()) return true;
   if (tries > 1 && dirty_) transmit();
+  release_proof();
   if (dirty_ || congested_ || !pair_.ready()) return true;
   // Without a stream in hand, another source may be waiting for the loop.
   unsigned reads = muted() && tries > 1 ? tries / tries_per_read : 0;

@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "soft/iwarp/farewell.hpp"
+#include "soft/socket.hpp"
 
 namespace yonder::soft::iwarp {
 namespace {
@@ -99,7 +100,10 @@ void Wire::on_ready(std::uint32_t events) noexcept {
 
 bool Wire::poll() noexcept {
   sent_this_turn_ = false;
-  if (holds_proof_ && reactor_.now() - proof_asked_at_ < quick_reply) return true;
+  if (holds_proof_) {
+    if (reactor_.now() - proof_asked_at_ < quick_reply) return true;
+    release_proof();
+  }
   if (muted() && !reactor_.is_sole_talker(*this)) unmute();
   bool worked = dirty_ && transmit();
   if (polls_to_skip_ > 0) return --polls_to_skip_, true;
@@ -120,13 +124,12 @@ bool Wire::owes_only_a_proof() const noexcept {
 }
 
 void Wire::after_input() noexcept {
-  if (!large_frames_ || !reactor_.coalesces() || !owes_only_a_proof()) {
+  if (!large_frames_ || !reactor_.has_standby() || !owes_only_a_proof()) {
     transmit();
     return;
   }
   if (proof_asked_at_ != 0) quick_replies_ = 0;
-  holds_proof_ = quick_replies_ >= quick_replies_to_hold;
-  if (!holds_proof_) transmit();
+  transmit(quick_replies_ >= quick_replies_to_hold);
   proof_asked_at_ = rough_nanoseconds();
 }
 
@@ -135,13 +138,18 @@ void Wire::note_reply() noexcept {
   quick_replies_ = quick ? std::min(quick_replies_ + 1, quick_replies_to_hold) : 0;
 }
 
+/// Setting the option sends what waits, even if it is set already (tcp(7)).
+void Wire::release_proof() noexcept {
+  if (std::exchange(holds_proof_, false)) set_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
+}
+
 void Wire::flush() noexcept {
   sent_this_turn_ = false;
-  if (dirty_ && !holds_proof_) transmit();
+  if (dirty_) transmit();
 }
 
 bool Wire::park() noexcept {
-  holds_proof_ = false;
+  release_proof();
   polls_to_skip_ = 0;
   unmute();
   sent_this_turn_ = false;
@@ -211,8 +219,7 @@ bool Wire::receive() noexcept {
 }
 
 /// Sends one list, and returns whether it did anything.
-bool Wire::transmit() noexcept {
-  holds_proof_ = false;
+bool Wire::transmit(bool cork) noexcept {
   if (congested_ || !may_send_ || send_failed_ || !pair_.ready()) {
     dirty_ = false;
     return false;
@@ -230,7 +237,7 @@ bool Wire::transmit() noexcept {
   if (!encoder_.intact()) {
     // Part of a frame may have left, so not even a Terminate can follow.
     pair_.stop({Errc::local_access, "memory was revoked or released while it was being sent"});
-  } else if (send_list()) {
+  } else if (send_list(cork)) {
     released_ = issued_;
     pair_.retire(released_, proved_);
   }
@@ -239,9 +246,10 @@ bool Wire::transmit() noexcept {
 }
 
 /// Returns whether the kernel took all of it.
-bool Wire::send_list() noexcept {
+bool Wire::send_list(bool cork) noexcept {
+  holds_proof_ = cork;
   const std::span<iovec> parts = encoder_.unsent();
-  const int flags = MSG_NOSIGNAL | MSG_DONTWAIT | (large_frames_ ? 0 : MSG_EOR);
+  const int flags = MSG_NOSIGNAL | MSG_DONTWAIT | (large_frames_ ? 0 : MSG_EOR) | (cork ? MSG_MORE : 0);
   const msghdr message{nullptr, 0, parts.data(), parts.size(), nullptr, 0, 0};
   const ssize_t size = parts.size() == 1 ? ::send(socket_.get(), parts[0].iov_base, parts[0].iov_len, flags)
                                          : sendmsg(socket_.get(), &message, flags);
@@ -289,10 +297,10 @@ std::vector<std::byte> Wire::last_bytes() {
 
 bool Wire::close() noexcept {
   unwatch();
+  release_proof();
   Descriptor socket = std::move(socket_);
-  if (holds_proof_) frame_answer();
   // With requests unfinished this is an abort, and the peer is owed nothing that has not left.
-  const bool owed = terminate_ || holds_proof_ || holds_completed_ || pair_.sends().empty();
+  const bool owed = terminate_ || holds_completed_ || pair_.sends().empty();
   if (!owed || send_failed_ || !encoder_.intact()) return true;
   try {
     return Farewell::begin(reactor_, std::move(socket), last_bytes(),

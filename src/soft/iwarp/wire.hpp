@@ -27,6 +27,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool send(Head head, const std::byte* rest, std::size_t size) noexcept override {
     return stage_send(std::as_bytes(std::span(&head, 1)), {rest, size});
   }
+  std::size_t send_each(Head head, std::span<const Bytes> messages) noexcept override;
   bool send_soon(Head head) noexcept override {
     return stage_send(std::as_bytes(std::span(&head, 1)), {}, reactor_.coalesces());
   }
@@ -65,8 +66,9 @@ class Wire final : public soft::Wire, private Decoder::Sink {
 
   // wire.cpp
   bool receive() noexcept;
-  bool transmit() noexcept;
-  bool send_list() noexcept;
+  /// With `cork`, TCP holds the list back until the next one, or `release_proof`.
+  bool transmit(bool cork = false) noexcept;
+  bool send_list(bool cork = false) noexcept;
   void frame_empty_write() noexcept;
   void nudge() noexcept;
   void on_hang_up(int error) noexcept;
@@ -78,11 +80,13 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   [[nodiscard]] bool owes_only_a_proof() const noexcept;
   void after_input() noexcept;
   void note_reply() noexcept;
+  void release_proof() noexcept;
   /// Ends the connection with a Terminate. Returns false, for the decoder.
   bool refuse(Fault fault, std::optional<Segment> culprit = {}, std::optional<ReadRequest> read = {}) noexcept;
   std::vector<std::byte> last_bytes();
 
   // shortcut.cpp
+  bool stage(Bytes head, Bytes rest) noexcept;
   bool stage_send(Bytes head, Bytes rest, bool may_wait = false) noexcept;
   bool await_frame(unsigned tries) noexcept;
 
@@ -143,8 +147,8 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   std::optional<Segment> waiting_send_;
   std::optional<Terminate> terminate_;
 
-  /// An application that answers each Write with a request at once gets the proof of placement sent with that
-  /// request, as TCP delays an acknowledgement. That halves the system calls of such an exchange.
+  /// An application that answers each Write or Send with a request at once gets the proof of placement sent with that
+  /// request, which halves the packets of such an exchange. The kernel holds it, so it outlives the process.
   bool holds_proof_ = false;
   std::uint64_t proof_asked_at_ = 0;  ///< In rough nanoseconds, or 0 once a request has followed.
   std::uint32_t quick_replies_ = 0;

@@ -3,6 +3,7 @@
 // bounds.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -59,6 +60,17 @@ struct alignas(64) Cell {
   std::atomic<std::uint32_t> sequence;
   Record record;
   std::array<std::byte, 48> body;
+
+  /// Field by field: a record that is put together first is read back before its parts have been stored.
+  template <Place Where>
+  [[gnu::always_inline]] void set_send(std::uint16_t number, std::uint32_t length) noexcept {
+    record.kind = Kind::send;
+    record.place = Where;
+    record.last = true;
+    record.number = number;
+    record.length = length;
+    record.key = 0;
+  }
 
   /// If it is a whole Send with no flags, and its payload is `Where`. Otherwise more than any record holds.
   template <Place Where>
@@ -127,17 +139,30 @@ class LaneWriter {
     cell.sequence.store(++cells_, std::memory_order_release);
   }
 
-  /// Field by field: a record that is put together first is read back before its parts have been stored.
   template <Place Where>
   [[gnu::always_inline]] void publish_send(std::uint16_t number, std::uint32_t length) noexcept {
     Cell& cell = lane_.cells[cells_ % Lane::cell_count];
-    cell.record.kind = Kind::send;
-    cell.record.place = Where;
-    cell.record.last = true;
-    cell.record.number = number;
-    cell.record.length = length;
-    cell.record.key = 0;
+    cell.set_send<Where>(number, length);
     cell.sequence.store(++cells_, std::memory_order_release);
+  }
+
+  /// Sends that fit in a cell behind `head`, for as long as there is room. Returns how many. A cell's stores wait for
+  /// its line, and the fewer there are, the more lines travel at once; so nothing else is stored meanwhile.
+  std::size_t publish_sends(std::uint16_t number, std::uint32_t head, std::span<const Bytes> messages) noexcept {
+    if (room_in_cells() < messages.size()) consumed_ = lane_.consumed.load(std::memory_order_acquire);
+    Cell* const cells = lane_.cells.data();
+    const std::uint32_t first = cells_;
+    std::uint32_t next = first;
+    for (const Bytes message : messages.first(std::min<std::size_t>(messages.size(), room_in_cells()))) {
+      if (message.size() > sizeof(Cell::body) - sizeof(head)) break;
+      Cell& cell = cells[next % Lane::cell_count];
+      cell.set_send<Place::cell>(number, static_cast<std::uint32_t>(sizeof(head) + message.size()));
+      std::memcpy(cell.body.data(), &head, sizeof(head));
+      copy_few_bytes(cell.body.data() + sizeof(head), message.data(), message.size());
+      cell.sequence.store(++next, std::memory_order_release);
+    }
+    cells_ = next;
+    return next - first;
   }
 
   /// As `has_room`, by what was last seen of the reader.
@@ -148,6 +173,10 @@ class LaneWriter {
   }
 
  private:
+  [[nodiscard]] std::uint32_t room_in_cells() const noexcept {
+    return Lane::cell_count - std::min(cells_ - static_cast<std::uint32_t>(consumed_), Lane::cell_count);
+  }
+
   Lane& lane_;
   std::uint32_t cells_ = 0;
   std::uint32_t bytes_ = 0;

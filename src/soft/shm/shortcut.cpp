@@ -134,9 +134,17 @@ bool Wire::send(Head head, const std::byte* rest, std::size_t size) noexcept {
   std::memcpy(body, &head, sizeof(head));
   copy_few_bytes(body + sizeof(head), rest, size);
   writer_.publish_send<Place::cell>(spare_number(), static_cast<std::uint32_t>(sizeof(head) + size));
-  if (!std::exchange(sent_last_, true)) return end_dash(wants_records);
-  claim_line(writer_.cell_ahead(cells_ahead));
+  sent_last_ = true;
   return end_dash(wants_records);
+}
+
+std::size_t Wire::send_each(Head head, std::span<const Bytes> messages) noexcept {
+  const Gate::Section inside(gate_);
+  if (peer_ended()) return 0;
+  wake_up();
+  const std::size_t count = writer_.publish_sends(spare_number(), head, messages);
+  changed(wants_records);
+  return count;
 }
 
 [[gnu::always_inline]] inline bool Wire::end_dash(std::uint32_t wish) noexcept {

@@ -34,6 +34,7 @@ class Wire final : public soft::Wire {
                     std::uint64_t expected) noexcept override;
   bool send(const std::byte* bytes, std::size_t size) noexcept override;
   bool send(Head head, const std::byte* rest, std::size_t size) noexcept override;
+  std::size_t send_each(Head head, std::span<const Bytes> messages) noexcept override;
   Taken take(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept override;
 
  private:
