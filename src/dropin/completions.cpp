@@ -26,12 +26,13 @@ using rdma::Opcode;
   }
 }
 
-ibv_wc translate(const rdma::Completion& completion) noexcept {
+/// In place: a copy would read it back before its fields have been stored.
+void translate(const rdma::Completion& completion, ibv_wc& out) noexcept {
   static constexpr std::array opcodes{IBV_WC_SEND,      IBV_WC_RDMA_WRITE, IBV_WC_RDMA_READ,
                                       IBV_WC_FETCH_ADD, IBV_WC_COMP_SWAP,  IBV_WC_BIND_MW,
                                       IBV_WC_LOCAL_INV, IBV_WC_RECV,       IBV_WC_RECV_RDMA_WITH_IMM};
   static_assert(opcodes.size() == static_cast<std::size_t>(Opcode::notice) + 1);
-  ibv_wc out{};
+  out = {};
   out.wr_id = completion.id;
   out.status = completion.status == Errc::ok ? IBV_WC_SUCCESS : status_of(completion);
   out.opcode = opcodes[static_cast<std::size_t>(completion.opcode)];
@@ -41,7 +42,6 @@ ibv_wc translate(const rdma::Completion& completion) noexcept {
   out.qp_num = completion.queue_pair;
   out.src_qp = completion.sender_number;
   out.wc_flags = (completion.has_header ? IBV_WC_GRH : 0) | (completion.has_immediate ? IBV_WC_WITH_IMM : 0);
-  return out;
 }
 
 int poll_completions(ibv_cq* queue, int room, ibv_wc* out) noexcept {
@@ -51,7 +51,7 @@ int poll_completions(ibv_cq* queue, int room, ibv_wc* out) noexcept {
   while (count < room) {
     const auto wanted = std::span(batch).first(std::min(batch.size(), static_cast<std::size_t>(room - count)));
     const std::size_t got = ours(queue).queue.poll(wanted);
-    for (const rdma::Completion& completion : wanted.first(got)) out[count++] = translate(completion);
+    for (const rdma::Completion& completion : wanted.first(got)) translate(completion, out[count++]);
     if (got < wanted.size()) break;
   }
   return count;

@@ -68,7 +68,7 @@ void Gate::reclaim() noexcept {
 }
 
 bool Gate::take_over() noexcept {
-  if (shared_) return true;
+  if (shared_) return (owner_steps_.load() | locked_steps_.load()) % 2 == 0;
   const std::lock_guard lock(mutex_);
   if (taken_.exchange(true, std::memory_order_seq_cst)) return true;
   if (light_) heavy_barrier(Reach::process);

@@ -56,7 +56,10 @@ void Source::join_active() noexcept {
     uses_at_sweep_ = 0;
   }
   // Whoever sleeps on the descriptors does not know that this source now needs polling.
-  if (std::exchange(reactor_.standby_asleep_, false)) reactor_.standby_.wake();
+  if (std::exchange(reactor_.standby_asleep_, false)) {
+    reactor_.standby_.visit();
+    reactor_.standby_.wake();
+  }
   if (reactor_.armed_ > 0) reactor_.wake_application();
 }
 

@@ -60,7 +60,8 @@ bool StandbyThread::sleep(int descriptor) const noexcept {
 
 void StandbyThread::run() noexcept {
   while (!ending_.load()) {
-    if (!(summoned_.load() || application_is_away()) || !reactor_.gate().take_over()) continue;
+    // Only a shared gate has summons, and that needs no takeover.
+    if (!summoned_.load() && !(application_is_away() && reactor_.gate().take_over())) continue;
     serving_.store(true);
     serve();
     serving_.store(false);
@@ -84,12 +85,12 @@ void StandbyThread::serve() noexcept {
   log::write(log::Area::progress, log::Level::debug, "the standby thread takes over");
   const bool stays = mode_ == Standby::always;
   int patience = stays ? most_patience : 0;
-  std::uint64_t seen = beats_.load(std::memory_order_relaxed);
+  std::uint64_t seen = visits_.load(std::memory_order_relaxed);
   int lone_turns = 0;
   const auto needed = [&] {
     if (summoned_.exchange(false)) patience = most_patience;
-    const std::uint64_t beats = beats_.load(std::memory_order_relaxed);
-    const bool alone = std::exchange(seen, beats) == beats;
+    const std::uint64_t visits = visits_.load(std::memory_order_relaxed);
+    const bool alone = std::exchange(seen, visits) == visits;
     lone_turns = alone ? std::min(lone_turns + 1, lone_turns_to_spin) : 0;
     return !ending_.load() && (alone || patience-- > 0);
   };

@@ -30,8 +30,10 @@ class StandbyThread {
   void wake() const noexcept { signal_.raise(); }
 
   /// The application calls these inside the gate.
+  void visit() noexcept { visits_.store(visits_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed); }
+  /// A visit that has served the peers.
   void beat(std::uint64_t now) noexcept {
-    beats_.store(beats_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    visit();
     if (now - put_off_at_ >= put_off_interval) [[unlikely]]
       put_off(now);
   }
@@ -55,7 +57,7 @@ class StandbyThread {
   Signal signal_;
   Alarm alarm_;
   std::uint64_t put_off_at_ = 0;
-  std::atomic<std::uint64_t> beats_ = 0;  ///< Relaxed: a stale value only delays a retreat.
+  std::atomic<std::uint64_t> visits_ = 0;  ///< Relaxed: a stale value only delays a retreat.
   /// Each side stores one and loads the other, with seq_cst, so a wake-up is never lost.
   std::atomic<bool> application_asleep_ = false;
   std::atomic<bool> parked_ = false;

@@ -16,9 +16,9 @@ namespace {
 constexpr std::size_t most_read = 512 << 10;
 constexpr std::size_t most_sent = 2 << 20;
 constexpr std::size_t most_in_a_hurry = 60 << 10;
-/// In rough nanoseconds, and in a row. If the application leaves instead, the standby thread sends the proof.
-constexpr std::uint64_t quick_reply = 4'000;
-constexpr std::uint32_t quick_replies_to_hold = 8;
+/// Requests of this size, behind this many that are unfinished, are a stream.
+constexpr std::uint32_t least_streamed = 4 << 10;
+constexpr std::uint64_t least_backlog = 2;
 constexpr std::chrono::seconds patience_for_sends{10};
 constexpr std::chrono::seconds patience_for_terminate{1};
 
@@ -101,7 +101,7 @@ void Wire::on_ready(std::uint32_t events) noexcept {
 bool Wire::poll() noexcept {
   sent_this_turn_ = false;
   if (holds_proof_) {
-    if (reactor_.now() - proof_asked_at_ < quick_reply) return true;
+    if (habit_.expects_reply(reactor_.now())) return true;
     release_proof();
   }
   if (muted() && !reactor_.is_sole_talker(*this)) unmute();
@@ -128,14 +128,8 @@ void Wire::after_input() noexcept {
     transmit();
     return;
   }
-  if (proof_asked_at_ != 0) quick_replies_ = 0;
-  transmit(quick_replies_ >= quick_replies_to_hold);
-  proof_asked_at_ = rough_nanoseconds();
-}
-
-void Wire::note_reply() noexcept {
-  const bool quick = rough_nanoseconds() - std::exchange(proof_asked_at_, 0) < quick_reply;
-  quick_replies_ = quick ? std::min(quick_replies_ + 1, quick_replies_to_hold) : 0;
+  transmit(habit_.would_hold());
+  habit_.on_asked(rough_nanoseconds());
 }
 
 /// Setting the option sends what waits, even if it is set already (tcp(7)).
@@ -156,10 +150,18 @@ bool Wire::park() noexcept {
   return !(dirty_ || readable_ || resumed_ || hung_up_ || send_failed_) || !poll();
 }
 
+/// The wire is busy with earlier requests, so the latest loses nothing by sharing the next turn's system call.
+bool Wire::joins_a_stream() const noexcept {
+  const RingQueue<Work>& sends = pair_.sends();
+  return issued_ - sends.head() >= least_backlog && issued_ != sends.tail() && reactor_.has_standby() &&
+         sends[issued_].local.length >= least_streamed;
+}
+
 void Wire::on_sends_posted() noexcept {
   activate();
   dirty_ = true;
-  if (proof_asked_at_ != 0) note_reply();
+  habit_.on_posted();
+  if (joins_a_stream()) return;
   // The first post of a turn goes at once, for latency. The others go together at its end.
   if (!reactor_.coalesces() || !std::exchange(sent_this_turn_, true)) transmit();
 }

@@ -3,6 +3,7 @@
 #include "soft/iwarp/decoder.hpp"
 #include "soft/iwarp/encoder.hpp"
 #include "soft/iwarp/mpa.hpp"
+#include "soft/iwarp/reply_habit.hpp"
 #include "soft/queue_pair.hpp"
 
 namespace yonder::soft::iwarp {
@@ -79,7 +80,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   void unmute() noexcept;
   [[nodiscard]] bool owes_only_a_proof() const noexcept;
   void after_input() noexcept;
-  void note_reply() noexcept;
+  [[nodiscard]] bool joins_a_stream() const noexcept;
   void release_proof() noexcept;
   /// Ends the connection with a Terminate. Returns false, for the decoder.
   bool refuse(Fault fault, std::optional<Segment> culprit = {}, std::optional<ReadRequest> read = {}) noexcept;
@@ -147,11 +148,8 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   std::optional<Segment> waiting_send_;
   std::optional<Terminate> terminate_;
 
-  /// An application that answers each Write or Send with a request at once gets the proof of placement sent with that
-  /// request, which halves the packets of such an exchange. The kernel holds it, so it outlives the process.
-  bool holds_proof_ = false;
-  std::uint64_t proof_asked_at_ = 0;  ///< In rough nanoseconds, or 0 once a request has followed.
-  std::uint32_t quick_replies_ = 0;
+  ReplyHabit habit_;
+  bool holds_proof_ = false;  ///< It is with the kernel, which sends it even if the process ends.
 
   Sending sending_ = Sending::nothing;
   bool answer_first_ = true;
