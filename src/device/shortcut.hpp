@@ -63,7 +63,8 @@ class Shortcut {
   virtual void expect_receives() noexcept = 0;
 
   /// Takes the next Send, using no receive, if it was sent with a head that has none of the `unwanted` bits and all
-  /// earlier ones have been polled. It looks `tries` times, each about a nanosecond.
+  /// earlier ones have been polled. It looks `tries` times, each about a nanosecond; or, for more than one on a
+  /// slower wire, for as long as nothing else is held up.
   virtual Taken take(Head /*unwanted*/, std::byte* /*into*/, std::size_t /*room*/, unsigned /*tries*/) noexcept {
     return {};
   }

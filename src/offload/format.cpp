@@ -93,10 +93,6 @@ Log decode_log(Bytes body) noexcept {
           {reader.get<std::uint64_t>(), reader.get<std::uint64_t>(), reader.get<std::uint64_t>()}};
 }
 
-void encode_list_entry(const Area& area, Writer& writer) noexcept {
-  writer.put<8>(area.key).put<8>(area.offset).put<4>(area.size);
-}
-
 yonder_status decode_list(Bytes body, std::uint32_t kind, std::vector<yonder_step>& steps, std::size_t& total) {
   if (body.size() < list_size(0)) return YONDER_BAD_LENGTH;
   Reader reader(body.data());

@@ -93,7 +93,9 @@ Log decode_log(Bytes body) noexcept;
 
 /// A scatter or gather is a count, that many areas, and then a scatter's bytes.
 constexpr std::size_t list_size(std::size_t count) noexcept { return 4 + 20 * count; }
-void encode_list_entry(const Area& area, Writer& writer) noexcept;
+inline void encode_list_entry(const Area& area, Writer& writer) noexcept {
+  writer.put<8>(area.key).put<8>(area.offset).put<4>(area.size);
+}
 /// Replaces `steps` with the list's, which are of `kind`, and gives the sum of their sizes in `total`. A write's
 /// source points into `body`.
 yonder_status decode_list(Bytes body, std::uint32_t kind, std::vector<yonder_step>& steps, std::size_t& total);

@@ -90,8 +90,8 @@ void Link::on_connected(Result<Connection> connected) {
   if (!greets(*connected)) return end({Errc::protocol, "the peer is not a worker, or speaks another version"});
   if (ended()) return;
   connection_ = std::move(*connected);
-  receive();
   pump();
+  receive({});
 }
 
 Connection& Link::connection() {
@@ -110,6 +110,7 @@ std::uint8_t Link::plugin_number(std::string_view name) const {
 void Link::end(const Error& why) noexcept {
   if (failure_) return;
   failure_ = why.with(Outcome::not_started);
+  intake_.cancel();
   connection_ = {};
   for (Slot& slot : slots_) {
     if (Call* call = std::exchange(slot.call, nullptr)) call->end_with(why.with(Outcome::unknown));
@@ -180,24 +181,26 @@ void Link::send(Operation<> sending) {
   }));
 }
 
-void Link::receive() { connection_.receive().then(while_alive(*this, &Link::on_message)); }
-
-void Link::on_message(Result<Message> message) {
-  if (ended()) return;
-  if (!message) return end(message.error());
+void Link::receive(std::optional<Result<Message>> message) noexcept {
   try {
-    for (Bytes rest = message->bytes(); !rest.empty();) {
-      const auto answer = Record<AnswerHeader>::first_of(rest);
-      if (!answer)
-        throw Error(Errc::protocol, "a message from the worker ends inside an answer", Scope::connection);
-      take(*answer);
-      rest = rest.subspan(answer->size());
+    while (!ended()) {
+      if (message && !*message) return end(message->error());
+      if (message) take_answers((*message)->bytes());
+      if (!waiting_.empty()) pump();
+      if (ended() || !(message = intake_.receive(connection_, while_alive(*this, &Link::receive)))) return;
     }
-    receive();
   } catch (...) {
-    return end(current_error());
+    end(current_error());
   }
-  if (!waiting_.empty()) pump();
+}
+
+void Link::take_answers(Bytes answers) {
+  while (!answers.empty()) {
+    const auto answer = Record<AnswerHeader>::first_of(answers);
+    if (!answer) throw Error(Errc::protocol, "a message from the worker ends inside an answer", Scope::connection);
+    take(*answer);
+    answers = answers.subspan(answer->size());
+  }
 }
 
 void Link::take(const Record<AnswerHeader>& answer) {

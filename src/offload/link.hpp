@@ -6,6 +6,7 @@
 
 #include "base/list.hpp"
 #include "offload/ends.hpp"
+#include "offload/intake.hpp"
 #include "yonder/detail/loop.hpp"
 
 namespace yonder::offload {
@@ -110,8 +111,9 @@ class Link : public std::enable_shared_from_this<Link> {
 
   void start(Call& call);
   void on_connected(Result<Connection> connected);
-  void receive();
-  void on_message(Result<Message> message);
+  /// Takes `message`, if any, and those that have come since, and then waits for the next.
+  void receive(std::optional<Result<Message>> message) noexcept;
+  void take_answers(Bytes answers);
   void take(const Record<AnswerHeader>& answer);
   void pump() noexcept;
   void occupy_slot(Call& call);
@@ -120,6 +122,7 @@ class Link : public std::enable_shared_from_this<Link> {
 
   std::size_t window_;
   Connection connection_;
+  Intake intake_;
   std::optional<Error> failure_;
   List<Call> waiting_;
   std::vector<Slot> slots_;

@@ -53,6 +53,7 @@ void Session::end() noexcept {
   // It dies last, after the client has abandoned its transfers.
   const Connection connection = std::move(connection_);
   if (running_ > 0) ++worker_.abandoned_sessions;
+  intake_.cancel();
   client_.reset();
   while (!queues_.empty()) part_from(*queues_.begin()->second);
   parcel_.reset();
@@ -66,9 +67,15 @@ void Session::part_from(QueueState& queue) noexcept {
   worker_.mark(*this);
 }
 
-void Session::on_message(Result<Message> message) {
-  if (!connection_) return;
-  receiving_ = false;
+void Session::receive() {
+  auto message = intake_.receive(connection_, while_alive(*this, [](Session& self, Result<Message> later) {
+    self.take(std::move(later));
+    self.worker_.settle();
+  }));
+  if (message) take(std::move(*message));
+}
+
+void Session::take(Result<Message> message) noexcept {
   try {
     if (message) {
       parcel_ = std::make_shared<Parcel>(shared_from_this(), std::move(*message));
@@ -80,7 +87,6 @@ void Session::on_message(Result<Message> message) {
   } catch (...) {
     give_up(current_error());
   }
-  worker_.settle();
 }
 
 void Session::advance() noexcept {
@@ -92,8 +98,8 @@ void Session::advance() noexcept {
       if (is_initiator_ && queues_.empty() && running_ == 0 && !parcel_) {
         closing_ = true;
         connection_.close().within(closing_time).then([](const Result<>&) {});
-      } else if (!parcel_ && !std::exchange(receiving_, true)) {
-        connection_.receive().then(while_alive(*this, &Session::on_message));
+      } else if (!parcel_ && !intake_.waits()) {
+        receive();
       }
     }
   } catch (...) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "offload/client.hpp"
+#include "offload/intake.hpp"
 
 namespace yonder::offload {
 
@@ -35,7 +36,8 @@ class Session : public std::enable_shared_from_this<Session>, public Hook<> {
  private:
   friend Parcel;
 
-  void on_message(Result<Message> message);
+  void receive();
+  void take(Result<Message> message) noexcept;
   void on_admission_deadline(const Result<>& ending);
   [[nodiscard]] bool has_room() const noexcept;
   void take_calls();
@@ -65,13 +67,13 @@ class Session : public std::enable_shared_from_this<Session>, public Hook<> {
   bool is_initiator_ = false;
   std::unordered_map<std::uint64_t, std::shared_ptr<QueueState>> queues_;  ///< An initiator's.
 
+  Intake intake_;
   std::shared_ptr<Parcel> parcel_;
   Bytes unread_;  ///< Of `parcel_`.
   std::vector<std::byte> packed_;
   std::size_t running_ = 0;
   std::size_t sending_ = 0;
   std::size_t held_bytes_ = 0;
-  bool receiving_ = false;
   bool closing_ = false;
   bool broken_ = false;
 };

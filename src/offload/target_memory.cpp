@@ -13,6 +13,10 @@ bool continues(const yonder_step& step, const yonder_step& next) noexcept {
          next.offset == step.offset + step.size;
 }
 
+bool source_continues(const yonder_step& write, const yonder_step& next) noexcept {
+  return next.kind == YONDER_WRITE && address_of(next.source) == address_of(write.source) + write.size;
+}
+
 void perform_here(const yonder_step& step, std::byte* place) noexcept {
   if (step.kind == YONDER_READ) return copy_bytes(static_cast<std::byte*>(step.result), place, step.size);
   if (step.kind == YONDER_WRITE) return copy_bytes(place, static_cast<const std::byte*>(step.source), step.size);
@@ -28,18 +32,6 @@ void perform_here(const yonder_step& step, std::byte* place) noexcept {
 }
 
 }  // namespace
-
-/// A coroutine that starts at once and frees itself. Unlike a callback, it goes on at once if the operation does.
-struct TargetMemory::Detached {
-  struct promise_type {
-    Detached get_return_object() noexcept { return {std::coroutine_handle<promise_type>::from_promise(*this)}; }
-    static std::suspend_never initial_suspend() noexcept { return {}; }
-    static std::suspend_never final_suspend() noexcept { return {}; }
-    static void return_void() noexcept {}
-    static void unhandled_exception() noexcept {}  // Nothing in `fly` throws.
-  };
-  std::coroutine_handle<> frame;
-};
 
 TargetMemory::TargetMemory(Connection& connection, Domain domain, std::shared_ptr<Shelf> shelf,
                            std::function<void()> on_landing)
@@ -138,11 +130,16 @@ Operation<> TargetMemory::stage(std::span<const yonder_step> steps, std::size_t 
   Batch batch = connection_.batch();
   std::size_t end = 0;
   std::size_t run = 0;  // The bytes of the neighbouring steps before this one, which become one transfer with it.
+  std::size_t uncopied = 0;  // The same of writes whose sources lie side by side, which become one copy.
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const yonder_step& step = steps[i];
     if (is_atomic(step)) end = round_up(end, 8);
-    if (step.kind == YONDER_WRITE) {
-      copy_bytes(flight.staging.data() + end, static_cast<const std::byte*>(step.source), step.size);
+    if (step.kind == YONDER_WRITE && i + 1 < steps.size() && source_continues(step, steps[i + 1])) {
+      uncopied += step.size;
+    } else if (step.kind == YONDER_WRITE) {
+      copy_bytes(flight.staging.data() + end - uncopied, static_cast<const std::byte*>(step.source) - uncopied,
+                 uncopied + step.size);
+      uncopied = 0;
     } else if (step.result != nullptr) {
       flight.deliveries.push_back({step.result, end, step.size});
     }
@@ -163,7 +160,7 @@ Operation<> TargetMemory::stage(std::span<const yonder_step> steps, std::size_t 
   return batch.post();
 }
 
-TargetMemory::Detached TargetMemory::fly(Flights::iterator flight, Operation<> operation) {
+Detached TargetMemory::fly(Flights::iterator flight, Operation<> operation) {
   const Result<> result = co_await operation.as_result();
   if (result) {
     for (const auto& [to, from, size] : flight->deliveries) {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <coroutine>
 #include <deque>
 #include <list>
 
+#include "offload/detached.hpp"
 #include "offload/ends.hpp"
 #include "yonder/domain.hpp"
 
@@ -60,7 +60,6 @@ class TargetMemory {
     void* argument = nullptr;
   };
   using Flights = std::list<Flight>;
-  struct Detached;
 
   [[nodiscard]] const Region* find(std::uint64_t key) const noexcept;
   yonder_status access_shelf(std::span<const yonder_step> steps);

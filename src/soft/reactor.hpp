@@ -126,6 +126,10 @@ class Reactor {
   bool note_input(const Source& source) noexcept;
   [[nodiscard]] bool is_sole_talker(const Source& source) const noexcept { return sole_talker_ == &source; }
 
+  [[nodiscard]] bool is_only_active(const Source& source) const noexcept {
+    return !active_.empty() && &active_.front() == &source && &active_.back() == &source;
+  }
+
   /// Owns a source until it calls `discard`.
   void keep(std::unique_ptr<Source> source) { kept_.push_back(std::move(source)); }
   void discard(const Source& source) noexcept;

@@ -6,9 +6,8 @@
 namespace yonder::soft::iwarp {
 namespace {
 
-/// A look at the socket is a system call. This many of a caller's tries make one, so that a patient caller waits for
-/// about a round trip.
-constexpr unsigned tries_per_read = 16;
+/// In rough nanoseconds. A patient caller waits until this long after the reactor's last turn.
+constexpr std::uint64_t longest_without_turn = 60'000;
 
 }  // namespace
 
@@ -42,27 +41,24 @@ std::size_t Wire::send_each(Head head, std::span<const Bytes> messages) noexcept
   return count;
 }
 
-/// Reads the socket for as long as that is all there is to do. Returns whether a poll has anything to see.
-bool Wire::await_frame(unsigned tries) noexcept {
+/// Returns whether there is anything to see, for the caller or for a poll.
+bool Wire::await_frame(bool patient) noexcept {
   if (!decoder_.awaits_small_frame()) return true;
-  if (tries > 1 && dirty_) transmit();
-  release_proof();
-  if (dirty_ || congested_ || !pair_.ready()) return true;
-  // Without a stream in hand, another source may be waiting for the loop.
-  unsigned reads = muted() && tries > 1 ? tries / tries_per_read : 0;
-  for (reads += readable_ ? 1 : 0; reads > 0; --reads) {
+  const auto may_wait = [&] { return patient && rough_nanoseconds() - reactor_.now() < longest_without_turn; };
+  patient = patient && muted() && reactor_.is_only_active(*this);
+  if (patient) {
+    flush();
+    release_proof();
+  }
+  while (!dirty_ && !congested_ && pair_.ready() && (readable_ || may_wait())) {
     const std::span<std::byte> space = decoder_.space()[1];
     const ssize_t size = recv(socket_.get(), space.data(), space.size(), MSG_DONTWAIT);
+    readable_ = std::cmp_equal(size, space.size());
     if (size > 0) {
       decoder_.received(static_cast<std::size_t>(size));
-      readable_ = std::cmp_equal(size, space.size());
       return resumed_ = true;
     }
-    if (size == 0 || errno != EAGAIN) {
-      on_hang_up(size == 0 ? 0 : errno);
-      return true;
-    }
-    readable_ = false;
+    if (size == 0 || errno != EAGAIN) on_hang_up(size == 0 ? 0 : errno);
   }
   return false;
 }
@@ -76,9 +72,8 @@ Wire::Taken Wire::take(Head unwanted, std::byte* into, std::size_t room, unsigne
     return {};
   }
   activate();
-  sent_this_turn_ = sent_this_turn_ && tries == 1;
-  if (!await_frame(tries)) return {Found::nothing_yet};
-  const auto frame = pair_.ready() ? decoder_.peek() : std::nullopt;
+  if (!await_frame(tries > 1)) return {};
+  const auto frame = decoder_.peek();
   if (!frame) return {};
   const auto& [segment, payload] = *frame;
   if (segment.verb != Verb::send || !segment.last || segment.offset != 0 || segment.sequence != received_[0] + 1 ||

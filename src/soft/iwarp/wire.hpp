@@ -89,7 +89,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   // shortcut.cpp
   bool stage(Bytes head, Bytes rest) noexcept;
   bool stage_send(Bytes head, Bytes rest, bool may_wait = false) noexcept;
-  bool await_frame(unsigned tries) noexcept;
+  bool await_frame(bool patient) noexcept;
 
   // outbound.cpp
   void fill() noexcept;
