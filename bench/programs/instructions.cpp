@@ -12,6 +12,8 @@
 #if defined(__x86_64__) && __has_include(<infiniband/verbs.h>)
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <x86intrin.h>
 
 #include <csignal>
@@ -34,6 +36,7 @@ volatile bool counting = false;
 std::vector<greg_t> steps(std::size_t{1} << 20);
 std::size_t step_count = 0;
 std::uint64_t frozen_time = 0;
+thread_local std::optional<timespec> frozen_clock;
 
 void on_step(int /*signal*/, siginfo_t* /*details*/, void* context) {
   constexpr greg_t trap_flag = 0x100;
@@ -53,6 +56,7 @@ void on_step(int /*signal*/, siginfo_t* /*details*/, void* context) {
 
 /// The first rounds warm up.
 void before_round(int round) {
+  if (timespec now{}; round == 0 && clock_gettime(CLOCK_MONOTONIC, &now) == 0) frozen_clock = now;
   if (round == rounds) {
     frozen_time = __rdtsc();
     counting = true;
@@ -65,6 +69,7 @@ constexpr int all_rounds = 2 * rounds + 2;
 
 void print_steps(Kind kind, std::string_view way) {
   counting = false;
+  frozen_clock.reset();
   if (step_count == steps.size()) throw std::runtime_error("the device took too long to answer");
   std::map<greg_t, int> counts;
   for (const greg_t step : std::span(steps).first(std::exchange(step_count, 0))) ++counts[step];
@@ -159,6 +164,14 @@ int count_all(const std::string& host) {
 }
 
 }  // namespace
+
+/// Statistics time one operation in every quarter of a millisecond, which at this pace would be each of them.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's are reserved
+extern "C" int clock_gettime(clockid_t clock, timespec* time) noexcept {
+  if (clock != CLOCK_MONOTONIC || !frozen_clock) return static_cast<int>(syscall(SYS_clock_gettime, clock, time));
+  *time = *frozen_clock;
+  return 0;
+}
 #else
 static int count_all(const std::string& /*host*/) {
   throw std::runtime_error("it needs x86-64 and the headers of libibverbs");

@@ -40,7 +40,7 @@ constexpr std::uint64_t big_endian(std::uint64_t value) noexcept {
 
 /// memmove, without the call for the few bytes of a header or a small message.
 [[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-  const auto both_ends = [&](auto head) {
+  const auto both_ends = [&](auto head) __attribute__((always_inline)) {
     auto tail = head;
     std::memcpy(&head, from, sizeof(head));
     std::memcpy(&tail, from + size - sizeof(tail), sizeof(tail));

@@ -199,6 +199,20 @@ class ConnectionState final : public Recipient, private Runnable {
   return transfer;
 }
 
+inline std::uint64_t Outbox::next_id() const noexcept {
+  return connection_.tag() | slots_.tail() % ConnectionState::receive_flag;
+}
+
+[[gnu::always_inline]] inline Outbox::Slot& Outbox::add_slot(Transfer* transfer, std::uint32_t bytes) noexcept {
+  bytes_in_flight_ += bytes;
+  ++connection_.statistics.send_queue;
+  if (transfer != nullptr) {
+    ++transfer->outstanding;
+    transfer->started = true;
+  }
+  return slots_.push() = {transfer, nullptr, bytes, false};
+}
+
 [[gnu::always_inline]] inline void Outbox::count(const Transfer& transfer, rdma::Opcode opcode,
                                                  std::uint64_t steps) noexcept {
   using rdma::Opcode;

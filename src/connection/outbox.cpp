@@ -6,11 +6,8 @@ namespace {
 
 using rdma::Opcode;
 
-/// Bounds how long a cancellation or an urgent request waits.
-constexpr std::uint64_t most_bytes_in_flight = 32 << 20;
 /// Within a chain, a request is signalled after this many bytes, so that slots come free as it goes.
 constexpr std::uint64_t bytes_per_signal = 256 << 10;
-constexpr std::uint64_t number_mask = ConnectionState::receive_flag - 1;
 
 }  // namespace
 
@@ -131,21 +128,6 @@ void Outbox::cancel(Transfer& transfer, const Error& why) noexcept {
   pump();
 }
 
-bool Outbox::has_slots(std::size_t count) const noexcept {
-  return slots_.size() + count <= slots_.capacity() && bytes_in_flight_ < most_bytes_in_flight && !halted_;
-}
-
-std::uint64_t Outbox::next_id() const noexcept { return connection_.tag() | (slots_.tail() & number_mask); }
-
-void Outbox::add_slot(Transfer* transfer, std::uint32_t bytes) noexcept {
-  slots_.push() = {transfer, nullptr, bytes, false};
-  bytes_in_flight_ += bytes;
-  ++connection_.statistics.send_queue;
-  if (transfer == nullptr) return;
-  ++transfer->outstanding;
-  transfer->started = true;
-}
-
 rdma::SendRequest& Outbox::add_request(Transfer* transfer, std::span<const rdma::Piece> pieces,
                                        std::uint32_t bytes) noexcept {
   Chain& chain = connection_.context.chain;
@@ -179,12 +161,12 @@ void Outbox::ring_doorbell() noexcept {
   chain.last().signalled = true;
   const std::size_t count = std::exchange(chain.count, 0);
   chain.piece_count = unsignalled_bytes_ = 0;
-  const rdma::Posted posted = pair_->post_send(std::span(chain.requests).first(count));
-  if (posted.error == Errc::ok) [[likely]]
-    return;
-  // The chain has lost its signalled tail.
-  connection_.fail(
-      make_error(posted.error, "the device refused a request: {}", make_error_code(posted.error).message()));
+  post(std::span(chain.requests).first(count));
+}
+
+/// The chain has lost its signalled tail.
+void Outbox::on_refusal(Errc error) noexcept {
+  connection_.fail(make_error(error, "the device refused a request: {}", make_error_code(error).message()));
 }
 
 void Outbox::retire(const Slot& slot, std::uint64_t number) noexcept {
@@ -195,7 +177,7 @@ void Outbox::retire(const Slot& slot, std::uint64_t number) noexcept {
 }
 
 void Outbox::on_completion(const rdma::Completion& completion) noexcept {
-  const std::uint64_t ahead = (completion.id - slots_.head()) & number_mask;
+  const std::uint64_t ahead = (completion.id - slots_.head()) % ConnectionState::receive_flag;
   if (ahead >= slots_.size()) [[unlikely]]
     return;
   // Once a deadline has stopped the connection, its operation fails even if the completion is on its way.
@@ -211,7 +193,7 @@ void Outbox::on_completion(const rdma::Completion& completion) noexcept {
     slots_.pop();
   }
   connection_.statistics.send_queue.set(slots_.size());
-  pump();
+  if (parked_ > 0 || fetched_offers_ > 0 || control_due() || connection_.state() != State::connected) pump();
 }
 
 bool Outbox::has_user_work() const noexcept {

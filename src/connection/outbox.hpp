@@ -60,6 +60,8 @@ class Outbox {
  private:
   /// A longer copy is split, so that it shows progress and can be cancelled.
   static constexpr std::uint64_t chunk_size = 1 << 20;
+  /// Bounds how long a cancellation or an urgent request waits.
+  static constexpr std::uint64_t most_bytes_in_flight = 32 << 20;
 
   /// Up to this size, a plain message is copied instead of lent to the device.
   static constexpr std::size_t most_copied = 8 << 10;
@@ -98,14 +100,21 @@ class Outbox {
   void unpark(Transfer& transfer) noexcept;
   [[gnu::noinline]] void pump() noexcept;
   Transfer* choose(bool starved) noexcept;
-  [[nodiscard]] bool has_slots(std::size_t count) const noexcept;
+  [[nodiscard]] bool has_slots(std::size_t count) const noexcept {
+    return slots_.size() + count <= slots_.capacity() && bytes_in_flight_ < most_bytes_in_flight && !halted_;
+  }
   rdma::SendRequest& add_request(Transfer* transfer, std::span<const rdma::Piece> pieces,
                                  std::uint32_t bytes) noexcept;
   rdma::SendRequest& add_inlined(Transfer* transfer, Bytes bytes) noexcept;
-  void add_slot(Transfer* transfer, std::uint32_t bytes = 0) noexcept;
+  Slot& add_slot(Transfer* transfer, std::uint32_t bytes = 0) noexcept;
   [[nodiscard]] std::uint64_t next_id() const noexcept;
   [[nodiscard]] std::byte* word_of(std::uint64_t slot) const noexcept { return words_.data() + 8 * slots_.place(slot); }
   [[gnu::noinline]] void ring_doorbell() noexcept;
+  void post(std::span<const rdma::SendRequest> requests) noexcept {
+    if (const Errc error = pair_->post_send(requests).error; error != Errc::ok) [[unlikely]]
+      on_refusal(error);
+  }
+  [[gnu::cold]] void on_refusal(Errc error) noexcept;
   void retire(const Slot& slot, std::uint64_t number) noexcept;
   static void settle(Transfer* transfer) noexcept {
     if (transfer != nullptr && --transfer->outstanding == 0 && transfer->all_posted()) transfer->conclude();
@@ -113,6 +122,13 @@ class Outbox {
 
   // outbox_shortcuts.cpp
   [[nodiscard]] bool can_take_shortcut() const noexcept { return shortcut_ != nullptr && slots_.empty(); }
+  /// The rest of `start_small`, if the step has to be posted.
+  template <rdma::Opcode Which>
+  [[gnu::noinline]] bool post_alone(Transfer& transfer) noexcept;
+  /// Of a send that is not gathered.
+  static const std::byte* bytes_of(const Transfer& transfer, const Step& step) noexcept {
+    return step.block == nullptr ? transfer.copied.data() + step.address : step.data;
+  }
   /// Carries out as many of the next steps as it can.
   [[gnu::noinline]] void take_shortcuts(Transfer& transfer) noexcept;
   template <rdma::Opcode Which>

@@ -3,32 +3,17 @@
 #include "connection/memory/grant_state.hpp"
 
 namespace yonder::detail {
-namespace {
-
-rdma::SendRequest& aim(rdma::SendRequest& request, const Step& step, std::uint64_t offset) noexcept {
-  request.opcode = step.opcode;
-  request.fenced = step.options.fenced && offset == 0;
-  request.unconfirmed = step.options.unconfirmed && step.opcode == rdma::Opcode::write;
-  request.remote_key = step.key;
-  request.remote_address = step.address + offset;
-  if (step.opcode != rdma::Opcode::fetch_add && step.opcode != rdma::Opcode::compare_swap) return request;
-  request.operand = step.operand;
-  request.compare = step.compare;
-  return request;
-}
-
-}  // namespace
 
 Outbox::Progress Outbox::post_copy(Transfer& transfer, const Step& step) {
   if (!has_slots(1)) return Progress::needs_slot;
   if (step.block == nullptr) {
     const rdma::Piece piece{address_of(word_of(slots_.tail())), 8, words_key_};
-    aim(add_request(&transfer, {&piece, 1}, 8), step, 0);
+    step.aim(add_request(&transfer, {&piece, 1}, 8), 0);
     slots_[slots_.tail() - 1].fills_word = true;
     return Progress::done;
   }
   if (step.opcode == rdma::Opcode::write && step.size <= inline_size_ && !step.block->adopted()) {
-    aim(add_inlined(&transfer, {step.data, step.size}), step, 0);
+    step.aim(add_inlined(&transfer, {step.data, step.size}), 0);
     count_bytes(transfer, rdma::Opcode::write, step.size);
     return Progress::done;
   }
@@ -38,7 +23,7 @@ Outbox::Progress Outbox::post_copy(Transfer& transfer, const Step& step) {
     if (!has_slots(1)) return Progress::needs_slot;
     const auto length = static_cast<std::uint32_t>(std::min(step.size - offset, chunk_size));
     const rdma::Piece piece{address_of(step.data + offset), length, key};
-    aim(add_request(&transfer, {&piece, 1}, length), step, offset);
+    step.aim(add_request(&transfer, {&piece, 1}, length), offset);
     count_bytes(transfer, step.opcode, length);  // As it goes, or a long copy would seem one burst.
     offset += length;
   }

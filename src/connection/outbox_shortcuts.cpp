@@ -1,4 +1,4 @@
-// What the outbox gets done within the call, while nothing is posted.
+// What the outbox gets done within the call while nothing is posted, and its short way to post a lone step.
 #include "connection/connection_state.hpp"
 
 namespace yonder::detail {
@@ -24,9 +24,8 @@ bool Outbox::send_protocol_now(managed::Type type, bool notice, Bytes body) noex
 template <Opcode Which>
 [[gnu::always_inline]] inline bool Outbox::carry_out(const Transfer& transfer, const Step& step) noexcept {
   if constexpr (Which == Opcode::send) {
-    const std::byte* data = step.block == nullptr ? transfer.copied.data() + step.address : step.data;
     if ((managed_ && credits_ == 0) || step.size > largest_eager_ ||
-        !send_now(managed::Type::message, step.notice, {data, step.size})) {
+        !send_now(managed::Type::message, step.notice, {bytes_of(transfer, step), step.size})) {
       return false;
     }
     --credits_;
@@ -43,15 +42,52 @@ template <Opcode Which>
 }
 
 template <Opcode Which>
+bool Outbox::post_alone(Transfer& transfer) noexcept {
+  const Step& step = transfer.steps[0];
+  if (!has_slots(1) || step.size > chunk_size) return OperationState::start_in_full(&transfer);
+  rdma::Piece piece{address_of(step.data), static_cast<std::uint32_t>(step.size), 0};
+  rdma::SendRequest request{.id = next_id(), .opcode = Which, .fenced = step.options.fenced, .local = {&piece, 1}};
+  constexpr bool atomic = Which == Opcode::fetch_add || Which == Opcode::compare_swap;
+  if constexpr (Which == Opcode::send) {
+    if (header_size_ + step.size > inline_size_ || step.size > largest_eager_ || (managed_ && credits_ == 0))
+      return OperationState::start_in_full(&transfer);
+    std::byte* bytes = connection_.context.chain.inlined[0].data();
+    if (managed_) header(managed::Type::message, false).encode(bytes);
+    copy_bytes(bytes + header_size_, bytes_of(transfer, step), step.size);
+    piece = {address_of(bytes), header_size_ + piece.length, 0};
+    request.inlined = true;
+    owed_fetched_ = owed_credits_ = 0;
+    --credits_;
+  } else {
+    step.aim(request, 0);
+    request.inlined = Which == Opcode::write && step.size <= inline_size_;
+    if constexpr (atomic) {
+      piece = {address_of(word_of(slots_.tail())), 8, words_key_};
+    } else if (!request.inlined) {
+      const auto key = step.block->extent->known_key(connection_.device.number);
+      if (!key) return OperationState::start_in_full(&transfer);
+      piece.key = *key;
+    }
+  }
+  add_slot(&transfer, piece.length).fills_word = atomic;
+  transfer.next = 1;
+  transfer.run_by_itself();
+  count(transfer, Which);
+  count_bytes(transfer, Which, step.size);
+  post({&request, 1});
+  return false;
+}
+
+template <Opcode Which>
 bool Outbox::start_small(Pending* pending) noexcept {
   auto& transfer = *static_cast<Transfer*>(pending);
   if (transfer.connection().statistics.operations.due()) [[unlikely]]
     return transfer.start_timed();
   Outbox& outbox = transfer.connection().outbox;
-  if (transfer.connection().state() != State::connected || outbox.parked_ > 0 || !outbox.can_take_shortcut() ||
-      !outbox.carry_out<Which>(transfer, transfer.steps[0])) [[unlikely]] {
+  if (transfer.connection().state() != State::connected || outbox.parked_ > 0) [[unlikely]]
     return OperationState::start_in_full(pending);
-  }
+  if (!outbox.can_take_shortcut() || !outbox.carry_out<Which>(transfer, transfer.steps[0])) [[unlikely]]
+    return outbox.post_alone<Which>(transfer);
   outbox.count(transfer, Which);
   outbox.count_bytes(transfer, Which, transfer.steps[0].size);
   transfer.pass(Transfer::release_passed);

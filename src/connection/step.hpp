@@ -10,6 +10,17 @@ namespace yonder::detail {
 /// One send, write, read, atomic or grant.
 struct Step {
   [[nodiscard]] bool on_adopted_memory() const noexcept { return block != nullptr && block->adopted(); }
+  /// Makes the request that of a write, read or atomic, from `offset` on.
+  [[gnu::always_inline]] void aim(rdma::SendRequest& request, std::uint64_t offset) const noexcept {
+    request.opcode = opcode;
+    request.fenced = options.fenced && offset == 0;
+    request.unconfirmed = options.unconfirmed && opcode == rdma::Opcode::write;
+    request.remote_key = key;
+    request.remote_address = address + offset;
+    if (opcode != rdma::Opcode::fetch_add && opcode != rdma::Opcode::compare_swap) return;
+    request.operand = operand;
+    request.compare = compare;
+  }
 
   rdma::Opcode opcode;
   TransferOptions options;

@@ -45,6 +45,8 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
     phase_ = Phase::ended;
     release = undo;
   }
+  /// A `start` of its own has done what `launch` would.
+  void run_by_itself() noexcept { phase_ = Phase::running; }
   void finish() noexcept {
     phase_ = Phase::ended;
     if (Hook<Queued>::linked()) Hook<Queued>::unlink();

@@ -23,30 +23,45 @@ constexpr Access local_right(rdma::Opcode opcode) noexcept {
   return (address | address_of(peer_.at(address))) % 8 == 0 ? Fault::none : Fault::bad_request;
 }
 
+[[gnu::always_inline]] inline bool Wire::still_allowed() const noexcept {
+  return peer_.view().guard.live() && in_.ended.load() == 0;
+}
+
+[[gnu::always_inline]] inline void Wire::unhold() noexcept { out_.held_key.store(0, std::memory_order_release); }
+
+[[gnu::always_inline]] inline bool Wire::hold(std::uint32_t key, bool light) noexcept {
+  announce(out_.held_key, key, light);
+  if (still_allowed()) [[likely]]
+    return true;
+  unhold();
+  return false;
+}
+
+[[gnu::always_inline]] inline bool Wire::keep_read(std::byte* into, std::size_t size) noexcept {
+  order_loads();
+  if (still_allowed()) [[likely]]
+    return true;
+  std::memset(into, 0, size);
+  return false;
+}
+
 [[gnu::always_inline]] inline bool Wire::carry_out(const Direct& direct) noexcept {
+  if (hung_up_) return false;
   std::byte* remote = peer_.at(direct.address);
-  const auto allowed = [&] { return peer_.view().guard.live() && !peer_ended(); };
   if (direct.opcode == rdma::Opcode::read) {
     fetch_bytes(direct.local, remote, direct.length);
-    order_loads();
-    if (allowed()) [[likely]]
-      return true;
-    // The bytes may be from after the revoke.
-    std::memset(direct.local, 0, direct.length);
-    return false;
+    return keep_read(direct.local, direct.length);
   }
-
-  announce(out_.held_key, direct.key, light_);
-  const bool done = allowed();
-  if (done && direct.opcode == rdma::Opcode::write) {
+  if (!hold(direct.key, light_)) return false;
+  if (direct.opcode == rdma::Opcode::write) {
     place_bytes(remote, direct.local, direct.length);
-  } else if (done) {
+  } else {
     const std::uint64_t before =
         apply_atomic(remote, direct.opcode == rdma::Opcode::fetch_add, direct.operand, direct.compare);
     std::memcpy(direct.local, &before, 8);
   }
-  out_.held_key.store(0, std::memory_order_release);
-  return done;
+  unhold();
+  return true;
 }
 
 }  // namespace yonder::soft::shm

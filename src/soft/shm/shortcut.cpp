@@ -14,6 +14,11 @@ using rdma::Opcode;
   return true;
 }
 
+[[gnu::always_inline]] inline bool Wire::give_up_dash() noexcept {
+  gate_.leave();
+  return false;
+}
+
 void Wire::prepare_dashes() noexcept {
   wake_up();
   dashing_ = gate_.allows_dashes() && light_ && lazy_ && !hung_up_;
@@ -36,40 +41,23 @@ template <Opcode Which>
 bool Wire::copy_in_full(std::uint32_t key, std::uint64_t address, std::byte* local, std::size_t size) noexcept {
   if (size <= piece_size)
     return access_in_full({Which, key, address, local, static_cast<std::uint32_t>(size), 0, 0});
-  gate_.leave();
-  return false;
-}
-
-[[gnu::always_inline]] inline bool Wire::still_allowed() const noexcept {
-  return peer_.view().guard.live() && in_.ended.load() == 0;
-}
-
-/// As in `carry_out`. After true, `unhold` follows.
-[[gnu::always_inline]] inline bool Wire::hold(std::uint32_t key) noexcept {
-  announce(out_.held_key, key, true);
-  if (still_allowed()) [[likely]]
-    return true;
-  out_.held_key.store(0, std::memory_order_release);
-  return false;
-}
-
-[[gnu::always_inline]] inline bool Wire::unhold() noexcept {
-  out_.held_key.store(0, std::memory_order_release);
-  return end_dash();
+  return give_up_dash();
 }
 
 bool Wire::write(std::uint32_t key, std::uint64_t address, const std::byte* from, std::size_t size) noexcept {
   std::byte* to = dash() && size <= piece_size ? peer_.open(key, address, size, Access::write) : nullptr;
-  if (to == nullptr || !hold(key)) [[unlikely]]
+  if (to == nullptr || !hold(key, true)) [[unlikely]]
     return copy_in_full<Opcode::write>(key, address, pointer_to(address_of(from)), size);
   if (size != 8 || address_of(to) % 8 != 0) return end_write(to, from, size);
   place_bytes(to, from, 8);
-  return unhold();
+  unhold();
+  return end_dash();
 }
 
 bool Wire::end_write(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   place_bytes(to, from, size);
-  return unhold();
+  unhold();
+  return end_dash();
 }
 
 bool Wire::read(std::uint32_t key, std::uint64_t address, std::byte* into, std::size_t size) noexcept {
@@ -78,32 +66,24 @@ bool Wire::read(std::uint32_t key, std::uint64_t address, std::byte* into, std::
     return copy_in_full<Opcode::read>(key, address, into, size);
   if (size != 8) return end_read(into, from, size);
   fetch_bytes(into, from, 8);
-  order_loads();
-  return still_allowed() ? end_dash() : undo_read(into, 8);
+  return keep_read(into, 8) ? end_dash() : give_up_dash();
 }
 
 bool Wire::end_read(std::byte* into, std::byte* from, std::size_t size) noexcept {
   copy_bytes(into, from, size);
-  order_loads();
-  return still_allowed() ? end_dash() : undo_read(into, size);
-}
-
-/// The bytes may be from after a revoke.
-bool Wire::undo_read(std::byte* into, std::size_t size) noexcept {
-  std::memset(into, 0, size);
-  gate_.leave();
-  return false;
+  return keep_read(into, size) ? end_dash() : give_up_dash();
 }
 
 template <Opcode Which>
 [[gnu::always_inline]] inline bool Wire::change_word(std::uint32_t key, std::uint64_t address, std::byte* before,
                                                      std::uint64_t operand, std::uint64_t compare) noexcept {
   std::byte* word = dash() ? peer_.open(key, address, 8, Access::atomic) : nullptr;
-  if (word == nullptr || (address | address_of(word)) % 8 != 0 || !hold(key)) [[unlikely]]
+  if (word == nullptr || (address | address_of(word)) % 8 != 0 || !hold(key, true)) [[unlikely]]
     return access_in_full({Which, key, address, before, 8, operand, compare});
   const std::uint64_t earlier = apply_atomic(word, Which == Opcode::fetch_add, operand, compare);
   std::memcpy(before, &earlier, 8);
-  return unhold();
+  unhold();
+  return end_dash();
 }
 
 bool Wire::fetch_add(std::uint32_t key, std::uint64_t address, std::byte* before, std::uint64_t addend) noexcept {

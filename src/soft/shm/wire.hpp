@@ -100,6 +100,12 @@ class Wire final : public soft::Wire {
   /// `reach` checks the request against the key; `carry_out` then does it, unless the key or the peer has ended.
   Fault reach(rdma::Opcode opcode, std::uint32_t key, std::uint64_t address, std::uint32_t length) noexcept;
   bool carry_out(const Direct& direct) noexcept;
+  [[nodiscard]] bool still_allowed() const noexcept;
+  /// These bracket a change of the peer's memory, unless `hold` fails.
+  bool hold(std::uint32_t key, bool light) noexcept;
+  void unhold() noexcept;
+  /// After a copy: wipes it if the bytes may be from after a revoke.
+  bool keep_read(std::byte* into, std::size_t size) noexcept;
   bool advance_directly(const Work& work) noexcept;
 
   // shortcut.cpp. What ends a dash, or is `in_full`, is entered inside one and leaves it.
@@ -108,12 +114,9 @@ class Wire final : public soft::Wire {
   bool end_dash(std::uint32_t wish) noexcept;
   [[gnu::noinline]] bool flush_and_end_dash() noexcept;
   void prepare_dashes() noexcept;
-  [[nodiscard]] bool still_allowed() const noexcept;
-  bool hold(std::uint32_t key) noexcept;
-  bool unhold() noexcept;
+  bool give_up_dash() noexcept;
   [[gnu::noinline]] bool end_write(std::byte* to, const std::byte* from, std::size_t size) noexcept;
   [[gnu::noinline]] bool end_read(std::byte* into, std::byte* from, std::size_t size) noexcept;
-  [[gnu::noinline]] bool undo_read(std::byte* into, std::size_t size) noexcept;
   template <rdma::Opcode Which>
   bool change_word(std::uint32_t key, std::uint64_t address, std::byte* before, std::uint64_t operand,
                    std::uint64_t compare) noexcept;
@@ -126,7 +129,6 @@ class Wire final : public soft::Wire {
   Taken end_take(Taken taken) noexcept;
   [[gnu::noinline]] Taken flush_and_end_take(Taken taken) noexcept;
   [[gnu::noinline]] Taken take_in_full(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept;
-  Taken take_lent(const Cell& cell, Head unwanted, std::span<std::byte> room) noexcept;
   /// A Send that is no request takes the number of one that has completed.
   [[nodiscard]] std::uint16_t spare_number() const noexcept { return static_cast<std::uint16_t>(issued_ - 1); }
 
@@ -165,6 +167,7 @@ class Wire final : public soft::Wire {
   Fault find_payload(const Cell& cell, const Record& record, const Operands& operands, Bytes& payload) noexcept;
   [[nodiscard]] bool withdrawn(const Record& record) const noexcept;
   Fault take_send(const Cell& cell, const Record& record, Bytes payload) noexcept;
+  Taken take_lent(const Cell& cell, Head unwanted, std::span<std::byte> room) noexcept;
   [[gnu::noinline]] Fault miss_send(const Record& record) noexcept;
   [[gnu::noinline]] void take_mark(const Record& record, const Operands& operands) noexcept;
   Fault place_write(const Record& record, const Operands& operands, Bytes payload) noexcept;
