@@ -108,7 +108,9 @@ class Outbox {
   rdma::SendRequest& add_inlined(Transfer* transfer, Bytes bytes) noexcept;
   Slot& add_slot(Transfer* transfer, std::uint32_t bytes = 0) noexcept;
   [[nodiscard]] std::uint64_t next_id() const noexcept;
-  [[nodiscard]] std::byte* word_of(std::uint64_t slot) const noexcept { return words_.data() + 8 * slots_.place(slot); }
+  [[nodiscard]] std::byte* word_of(std::uint64_t slot) const noexcept {
+    return words_.data() + 8 * slots_.place(slot);
+  }
   [[gnu::noinline]] void ring_doorbell() noexcept;
   void post(std::span<const rdma::SendRequest> requests) noexcept {
     if (const Errc error = pair_->post_send(requests).error; error != Errc::ok) [[unlikely]]

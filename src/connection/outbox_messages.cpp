@@ -39,8 +39,7 @@ rdma::SendRequest& Outbox::post_copied(Transfer* transfer, Type type, bool notic
 }
 
 void Outbox::gather(const Transfer& transfer, const Step& step, std::byte* to) {
-  if (step.block == nullptr && step.pieces == 0)
-    return copy_bytes(to, bytes_of(transfer, step), step.size);
+  if (step.block == nullptr && step.pieces == 0) return copy_bytes(to, bytes_of(transfer, step), step.size);
   for (const Step& piece : pieces_of(step)) {
     const auto pinned = piece.block->pin();
     copy_bytes(to, piece.data, piece.size);

@@ -100,7 +100,8 @@ template bool Outbox::start_small<Opcode::read>(Pending*) noexcept;
 template bool Outbox::start_small<Opcode::fetch_add>(Pending*) noexcept;
 template bool Outbox::start_small<Opcode::compare_swap>(Pending*) noexcept;
 
-/// The steps in front that are small sends from `block`. A Send has just gone, so their header has nothing to return.
+/// The steps in front that are small sends from `block`. A Send has just gone, so their header has nothing to
+/// return.
 std::size_t Outbox::send_together(const Block* block, std::span<const Step> steps) noexcept {
   union Room {
     Room() noexcept {}  // NOLINT(modernize-use-equals-default): that would clear it
@@ -108,7 +109,9 @@ std::size_t Outbox::send_together(const Block* block, std::span<const Step> step
   } room;
   std::size_t count = 0;
   for (const Step& step : steps.first(std::min({steps.size(), room.messages.size(), std::size_t{credits_}}))) {
-    if (step.opcode != Opcode::send || step.block != block || step.size > std::min(most_sent_together, largest_eager_)) break;
+    if (step.opcode != Opcode::send || step.block != block ||
+        step.size > std::min(most_sent_together, largest_eager_))
+      break;
     new (&room.messages[count++]) Bytes(step.data, step.size);
   }
   if (count > 0) count = shortcut_->send_each(managed::Header().as_word(), std::span(room.messages).first(count));
@@ -131,7 +134,8 @@ bool Outbox::carry_out_run(Transfer& transfer) noexcept {
   std::uint64_t bytes = 0;
   while (step != end && step->opcode == Which && step->block == block) {
     if ((Which == Opcode::send && step->pieces > 0) || !carry_out<Which>(transfer, *step)) break;
-    const bool small_send = Which == Opcode::send && managed_ && block != nullptr && step->size <= most_sent_together;
+    const bool small_send =
+        Which == Opcode::send && managed_ && block != nullptr && step->size <= most_sent_together;
     bytes += step++->size;
     if (!small_send) continue;
     for (const Step* sent = step + send_together(block, {step, end}); step != sent; ++step) bytes += step->size;

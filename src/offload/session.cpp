@@ -69,9 +69,9 @@ void Session::part_from(QueueState& queue) noexcept {
 
 void Session::receive() {
   auto message = intake_.receive(connection_, while_alive(*this, [](Session& self, Result<Message> later) {
-    self.take(std::move(later));
-    self.worker_.settle();
-  }));
+                                   self.take(std::move(later));
+                                   self.worker_.settle();
+                                 }));
   if (message) take(std::move(*message));
 }
 

@@ -29,7 +29,8 @@ bool Gate::enter_shared() noexcept {
   if (std::exchange(last_to_lock_, self) != self) locks_in_a_row_ = 0;
   if (++locks_in_a_row_ == locks_to_earn_bias && light_) {
     std::thread::id nobody;
-    if (owner == self || owner_.compare_exchange_strong(nobody, self)) taken_.store(false, std::memory_order_relaxed);
+    if (owner == self || owner_.compare_exchange_strong(nobody, self))
+      taken_.store(false, std::memory_order_relaxed);
   }
   return true;
 }
@@ -38,7 +39,9 @@ void Gate::leave_shared() noexcept {
   announce(owner_steps_, owner_steps_.load(std::memory_order_relaxed) + 1, true);
   if (!taken_.load(std::memory_order_seq_cst)) [[likely]]
     return;
-  { const std::lock_guard waiter_is_asleep(leaving_); }
+  {
+    const std::lock_guard waiter_is_asleep(leaving_);
+  }
   owner_left_.notify_one();
 }
 

@@ -56,8 +56,8 @@ class Gate {
   }
   [[gnu::always_inline]] void leave() noexcept { step(owner_steps_); }
 
-  /// The standby thread takes the bias away, unless the application is inside. It then brackets each spell of work with
-  /// `resume` and `unlock`; `resume` fails once the owner is back.
+  /// The standby thread takes the bias away, unless the application is inside. It then brackets each spell of work
+  /// with `resume` and `unlock`; `resume` fails once the owner is back.
   bool take_over() noexcept;
   bool resume() noexcept;
   [[gnu::noinline]] void unlock() noexcept;

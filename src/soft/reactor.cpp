@@ -95,7 +95,8 @@ bool Reactor::turn() noexcept {
   });
   chatting_ = chatting;
   const bool several_talk = now_ - last_change_of_talker_ < sweep_interval;
-  const std::uint64_t interval = worked && streaming && chatting == nullptr ? check_interval_for_streams : check_interval;
+  const std::uint64_t interval =
+      worked && streaming && chatting == nullptr ? check_interval_for_streams : check_interval;
   if (active_.empty() || several_talk || now_ - last_check_ >= interval) [[unlikely]] {
     worked = check_descriptors() || worked;
   }

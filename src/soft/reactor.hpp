@@ -38,8 +38,8 @@ class Source : public device::Object, public Hook<Source> {
  protected:
   void watch(const Descriptor& descriptor, std::uint32_t events);
   void rewatch(std::uint32_t events) noexcept;
-  /// Instead of `rewatch`. With no events it leaves the epoll set, which spares each arrival a callback in the kernel.
-  /// Only coming back can fail, and then errno says why.
+  /// Instead of `rewatch`. With no events it leaves the epoll set, which spares each arrival a callback in the
+  /// kernel. Only coming back can fail, and then errno says why.
   [[nodiscard]] bool rewatch_or_leave(std::uint32_t events) noexcept;
   /// Also ends polling. Call it before the descriptor is closed or moved.
   void unwatch() noexcept;
@@ -154,7 +154,8 @@ class Reactor {
   std::uint64_t last_change_of_talker_ = 0;
   const Source* last_talker_ = nullptr;
   const Source* sole_talker_ = nullptr;
-  const Source* chatting_ = nullptr;  ///< One that was active in the last turn, and not with a stream. Only compared.
+  const Source* chatting_ =
+      nullptr;  ///< One that was active in the last turn, and not with a stream. Only compared.
   std::atomic<std::uint64_t> activity_ = 0;  ///< Relaxed: it is only a hint, read outside the gate.
   bool news_ = false;
   bool written_ = false;
@@ -176,7 +177,9 @@ class Reactor {
   StandbyThread standby_;  ///< Last, so that it ends first.
 };
 
-inline bool Source::must_hurry() const noexcept { return reactor_.chatting_ != nullptr && reactor_.chatting_ != this; }
+inline bool Source::must_hurry() const noexcept {
+  return reactor_.chatting_ != nullptr && reactor_.chatting_ != this;
+}
 inline void Source::note_stream() noexcept { streams_until_ = reactor_.now_ + stream_pause; }
 
 }  // namespace yonder::soft

@@ -14,8 +14,8 @@ namespace {
 constexpr std::chrono::microseconds longest_absence{1800};
 /// In rough nanoseconds. A peer pays more than this to wake a thread.
 constexpr std::uint64_t longest_spin = 30'000;
-/// An application that comes by between these may be waiting for the core, and the scheduler makes a thread that has
-/// spun wait for its next turn.
+/// An application that comes by between these may be waiting for the core, and the scheduler makes a thread that
+/// has spun wait for its next turn.
 constexpr int lone_turns_to_spin = 16;
 /// With `Standby::always`: how many turns beside the application it takes before it retreats, and how many more it
 /// takes for each in which it placed a write.

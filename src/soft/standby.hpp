@@ -16,8 +16,8 @@ class Reactor;
 ///
 /// With `Standby::always` it stays on the wires when the application comes back, for as long as that pays: while it
 /// is the one to place peers' writes, or completion channels are being armed. Beside an application that polls, it
-/// would only add a wake-up to each operation, so then it goes back to the alarm. Only in that mode does it poll for
-/// a moment before it sleeps, and only while that finds work.
+/// would only add a wake-up to each operation, so then it goes back to the alarm. Only in that mode does it poll
+/// for a moment before it sleeps, and only while that finds work.
 class StandbyThread {
  public:
   StandbyThread(Reactor& reactor, Standby mode)

@@ -182,6 +182,9 @@ Task<> use_until_it_fails(Connection peer, Buffer local) {
     for (;;) {
       co_await peer.send(local.slice(0, 200)).within(limit(100ms));
       co_await peer.write(local, remote).within(limit(100ms));
+      Batch lent = peer.batch();
+      for (int i = 0; i < 32; ++i) lent.send(local.slice(0, 8 * kib));
+      co_await lent.post().within(limit(100ms));
       co_await peer.read(local, remote).within(limit(100ms));
     }
   } catch (const Error&) {

@@ -72,6 +72,27 @@ TEST(IwarpStream, DecodesTheSameWhenCutAtEveryByte) {
   }
 }
 
+TEST(IwarpStream, ShowsEachSmallFrameOnlyOnceItIsWholeAndNeverOneThatNeedsACheck) {
+  Frames frames = assorted_frames();
+  std::erase_if(frames, [](const auto& frame) { return frame.payload.size() > 100; });
+  for (const bool crc : {false, true}) {
+    Recorder unused(crc);
+    Decoder decoder(unused, crc);
+    Frames taken;
+    for (const std::byte byte : stream_of(frames, crc)) {
+      ASSERT_EQ(decoder.awaits_small_frame(), !crc);
+      decoder.space()[1][0] = byte;
+      decoder.received(1);
+      const auto frame = decoder.peek();
+      if (!frame) continue;
+      EXPECT_FALSE(decoder.awaits_small_frame());
+      taken.push_back({frame->segment, {frame->payload.begin(), frame->payload.end()}});
+      decoder.skip(*frame);
+    }
+    EXPECT_TRUE(taken == (crc ? Frames() : frames));
+  }
+}
+
 TEST(IwarpStream, WithCrcGivesNothingOfAFrameWithAFlippedBit) {
   const std::vector<std::byte> good = stream_of({assorted_frames().at(9)}, true);
   for (std::size_t bit = 16; bit < 8 * good.size(); ++bit) {

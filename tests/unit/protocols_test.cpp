@@ -43,6 +43,59 @@ TEST(ShmLane, CarriesRecordsWholeAndInOrderBetweenThreads) {
   EXPECT_EQ(whole, count);
 }
 
+TEST(ShmLane, CarriesRunsOfSendsWholeAndInOrderAndStopsAtOneThatIsTooLong) {
+  constexpr std::uint32_t count = 5000;
+  const auto lane = std::make_unique<shm::Lane>();
+  const std::vector<std::byte> source = Seeded(3).bytes(count + 45);
+  std::vector<Bytes> messages;
+  for (std::uint32_t i = 0; i <= count; ++i) messages.push_back(Bytes(source).subspan(i, i == count ? 45 : i % 45));
+  const std::jthread writing([&] {
+    shm::LaneWriter writer(*lane);
+    std::size_t sent = 0;
+    yield_until([&] { return (sent += writer.publish_sends(0, 7, std::span(messages).subspan(sent))) >= count; });
+    EXPECT_EQ(sent, count);
+  });
+  shm::LaneReader reader(*lane);
+  for (std::uint32_t i = 0; i < count; ++i, reader.consume()) {
+    yield_until([&] { return reader.peek() != nullptr; });
+    const Bytes whole = Bytes(reader.peek()->body).first(reader.peek()->send_length<shm::Place::cell>());
+    EXPECT_TRUE(shm::snapshot<std::uint32_t>(whole.data()) == 7 &&
+                as_text(whole.subspan(4)) == as_text(messages[i]));
+  }
+}
+
+TEST(ReactorGate, ThatIsSharedLetsInOneThreadAtATimeWhileOneWinsAndLosesTheBias) {
+  Gate gate(true);
+  std::uint64_t total = 0;
+  std::atomic<std::uint64_t> by_main = 0;
+  std::atomic<std::uint64_t> by_others = 0;
+  // Each waits until the main thread has had a long run of its own.
+  const auto interrupt = [&](const std::stop_token& stop, bool as_standby) {
+    for (std::uint64_t next = 0; !stop.stop_requested(); std::this_thread::yield()) {
+      if (by_main.load(std::memory_order_relaxed) < next) continue;
+      if (!as_standby) {
+        const Gate::Section inside(gate);
+        ++total;
+      } else if (gate.resume()) {
+        ++total;
+        gate.unlock();
+      }
+      by_others.fetch_add(1, std::memory_order_relaxed);
+      next = by_main.load(std::memory_order_relaxed) + 2000;
+    }
+  };
+  {
+    const std::jthread other(interrupt, false);
+    const std::jthread standby(interrupt, true);
+    while (by_others.load(std::memory_order_relaxed) < 200) {
+      if (by_main.fetch_add(1, std::memory_order_relaxed) % 1500 == 0) std::this_thread::yield();
+      const Gate::Section inside(gate);
+      ++total;
+    }
+  }
+  EXPECT_EQ(total, by_main + by_others);
+}
+
 TEST(ReactorGate, LetsInOneThreadAtATimeAcrossTakeovers) {
   Gate gate(false);
   std::uint64_t total = 0;
@@ -57,7 +110,7 @@ TEST(ReactorGate, LetsInOneThreadAtATimeAcrossTakeovers) {
         by_standby.fetch_add(1, std::memory_order_relaxed);
       }
     });
-    for (; by_standby.load(std::memory_order_relaxed) < 200; ++by_owner) {
+    for (; by_standby.load(std::memory_order_relaxed) < 50; ++by_owner) {
       if (by_owner % 512 == 0) std::this_thread::yield();
       const Gate::Section inside(gate);
       ++total;

@@ -13,7 +13,9 @@ namespace yonder::soft::iwarp {
 /// standby thread sends it.
 class ReplyHabit {
  public:
-  [[nodiscard]] bool would_hold() const noexcept { return asked_at_ == 0 && quick_replies_ == quick_replies_to_hold; }
+  [[nodiscard]] bool would_hold() const noexcept {
+    return asked_at_ == 0 && quick_replies_ == quick_replies_to_hold;
+  }
 
   /// A proof has just been sent or held back. Times are rough nanoseconds.
   void on_asked(std::uint64_t now) noexcept {

@@ -138,8 +138,8 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   unsigned lone_inputs_ = 0;  ///< Since it last slept or had company.
   /// After a `take`, since another is cheaper than a receive.
   unsigned polls_to_skip_ = 0;
-  bool resumed_ = false;    ///< The decoder may hold frames that a waiting Send has kept back, or a `take` has left.
-  bool dirty_ = false;      ///< There may be something to frame or send.
+  bool resumed_ = false;  ///< The decoder may hold frames that a waiting Send has kept back, or a `take` has left.
+  bool dirty_ = false;    ///< There may be something to frame or send.
   bool congested_ = false;  ///< The socket is full.
   bool sent_this_turn_ = false;
   bool holds_completed_ = false;  ///< The unsent list has Sends that have completed already.

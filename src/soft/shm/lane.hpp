@@ -146,8 +146,8 @@ class LaneWriter {
     cell.sequence.store(++cells_, std::memory_order_release);
   }
 
-  /// Sends that fit in a cell behind `head`, for as long as there is room. Returns how many. A cell's stores wait for
-  /// its line, and the fewer there are, the more lines travel at once; so nothing else is stored meanwhile.
+  /// Sends that fit in a cell behind `head`, for as long as there is room. Returns how many. A cell's stores wait
+  /// for its line, and the fewer there are, the more lines travel at once; so nothing else is stored meanwhile.
   std::size_t publish_sends(std::uint16_t number, std::uint32_t head, std::span<const Bytes> messages) noexcept {
     if (room_in_cells() < messages.size()) consumed_ = lane_.consumed.load(std::memory_order_acquire);
     Cell* const cells = lane_.cells.data();

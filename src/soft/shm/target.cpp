@@ -37,7 +37,8 @@ inline Fault Wire::take_send(const Cell& cell, const Record& record, Bytes paylo
   const Receive* receive = dropping_ ? nullptr : pair_.await_receive();
   if (receive == nullptr) [[unlikely]]
     return miss_send(record);
-  const Bytes head(cell.body.data(), record.place == Place::split || record.place == Place::lent ? sizeof(Head) : 0);
+  const Bytes head(cell.body.data(),
+                   record.place == Place::split || record.place == Place::lent ? sizeof(Head) : 0);
   if (head.size() + record.length > receive->local.length - received_bytes_) [[unlikely]] {
     pair_.complete_receive(0, Errc::message_too_large);
     return Fault::too_long;
