@@ -80,7 +80,8 @@ struct TransferOptions {
 
 struct ContextOptions {
   Standby standby = Standby::when_away;
-  /// How long the loop polls for work before it sleeps. It polls less while polling does not pay.
+  /// How long the loop polls for work before it sleeps. It polls less while polling does not pay, and for a
+  /// short while up to six times as long where waking is slower than this.
   std::chrono::microseconds spin{200};
 };
 

@@ -9,7 +9,9 @@ namespace yonder {
 /// What the soft device's standby thread does.
 enum class Standby : std::uint8_t {
   when_away,  ///< It serves peers once the application has been out of the library for a millisecond or two.
-  always,     ///< It waits on the wires, except beside an application that keeps polling. Calls take a lock.
+  /// It waits on the wires, except beside an application that keeps polling, and polls them itself while peers keep
+  /// it busy. Calls may take a lock.
+  always,
   off,        ///< There is none: peers are served only while the application is in the library.
 };
 

@@ -154,8 +154,8 @@ class Reactor {
   std::uint64_t last_change_of_talker_ = 0;
   const Source* last_talker_ = nullptr;
   const Source* sole_talker_ = nullptr;
-  const Source* chatting_ =
-      nullptr;  ///< One that was active in the last turn, and not with a stream. Only compared.
+  /// One that was active in the last turn, and not with a stream. Only compared.
+  const Source* chatting_ = nullptr;
   std::atomic<std::uint64_t> activity_ = 0;  ///< Relaxed: it is only a hint, read outside the gate.
   bool news_ = false;
   bool written_ = false;

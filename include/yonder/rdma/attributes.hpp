@@ -74,7 +74,8 @@ struct EngineOptions {
   Threading threading = Threading::single;
   Standby standby = Standby::when_away;
   /// Let the soft device hold back posts after the first until the next poll or flush, to carry many in one system
-  /// call. The standby thread sends what is left behind, so this has no effect without one.
+  /// call. The standby thread sends what is left behind, so this has no effect without one. Even when this is off,
+  /// iwarp holds back a post of 4 KiB or more that queues behind two unfinished ones.
   bool coalesce = false;
 };
 
