@@ -20,38 +20,39 @@ void wait_for_stay(const std::atomic<std::uint64_t>& steps) noexcept {
 
 bool Gate::enter_shared() noexcept {
   const std::thread::id self = std::this_thread::get_id();
-  const std::thread::id owner = owner_.load(std::memory_order_relaxed);
-  if (owner == self && !taken_.load(std::memory_order_relaxed)) {
-    if (dash()) return false;
+  const bool favoured = favourite_.load(std::memory_order_relaxed) == self;
+  if (favoured && biased_.load(std::memory_order_relaxed)) {
+    announce(biased_steps_, biased_steps_.load(std::memory_order_relaxed) + 1, true);
+    if (biased_.load(std::memory_order_seq_cst)) return false;
     leave_shared();
   }
   lock();
   if (std::exchange(last_to_lock_, self) != self) locks_in_a_row_ = 0;
   if (++locks_in_a_row_ == locks_to_earn_bias && light_) {
     std::thread::id nobody;
-    if (owner == self || owner_.compare_exchange_strong(nobody, self))
-      taken_.store(false, std::memory_order_relaxed);
+    if (favoured || favourite_.compare_exchange_strong(nobody, self))
+      biased_.store(true, std::memory_order_relaxed);
   }
   return true;
 }
 
 void Gate::leave_shared() noexcept {
-  announce(owner_steps_, owner_steps_.load(std::memory_order_relaxed) + 1, true);
-  if (!taken_.load(std::memory_order_seq_cst)) [[likely]]
+  announce(biased_steps_, biased_steps_.load(std::memory_order_relaxed) + 1, true);
+  if (biased_.load(std::memory_order_seq_cst)) [[likely]]
     return;
   {
     const std::lock_guard waiter_is_asleep(leaving_);
   }
-  owner_left_.notify_one();
+  favourite_left_.notify_one();
 }
 
 void Gate::lock() noexcept {
   mutex_.lock();
-  if (shared_ && !taken_.load(std::memory_order_relaxed)) [[unlikely]] {
-    taken_.store(true, std::memory_order_seq_cst);
+  if (biased_.load(std::memory_order_relaxed)) [[unlikely]] {
+    biased_.store(false, std::memory_order_seq_cst);
     heavy_barrier(Reach::process);
     std::unique_lock leaving(leaving_);
-    owner_left_.wait(leaving, [&] { return owner_steps_.load(std::memory_order_seq_cst) % 2 == 0; });
+    favourite_left_.wait(leaving, [&] { return biased_steps_.load(std::memory_order_seq_cst) % 2 == 0; });
   }
   locked_steps_.fetch_add(1, std::memory_order_seq_cst);
 }
@@ -71,7 +72,7 @@ void Gate::reclaim() noexcept {
 }
 
 bool Gate::take_over() noexcept {
-  if (shared_) return (owner_steps_.load() | locked_steps_.load()) % 2 == 0;
+  if (shared_) return (biased_steps_.load() | locked_steps_.load()) % 2 == 0;
   const std::lock_guard lock(mutex_);
   if (taken_.exchange(true, std::memory_order_seq_cst)) return true;
   if (light_) heavy_barrier(Reach::process);
@@ -90,8 +91,8 @@ bool Gate::resume() noexcept {
 }
 
 void Gate::wait_for_stays() const noexcept {
-  if (light_ && (!shared_ || owner_.load() != std::thread::id())) heavy_barrier(Reach::process);
-  wait_for_stay(owner_steps_);
+  if (light_ && (!shared_ || favourite_.load() != std::thread::id())) heavy_barrier(Reach::process);
+  wait_for_stay(shared_ ? biased_steps_ : owner_steps_);
   wait_for_stay(locked_steps_);
 }
 

@@ -48,7 +48,8 @@ class Gate {
   };
 
   /// A stay that makes no call, so that its function need save no register. It is only for the one application
-  /// thread, and counts only if `allows_dashes`. `leave` follows whether or not it got in.
+  /// thread, and counts only if `allows_dashes`. `leave` follows whether or not it got in. None gets into a shared
+  /// gate, and nobody there waits for one.
   [[nodiscard]] bool allows_dashes() const noexcept { return light_ && !shared_; }
   [[nodiscard, gnu::always_inline]] bool dash() noexcept {
     announce(owner_steps_, owner_steps_.load(std::memory_order_relaxed) + 1, true);
@@ -57,7 +58,8 @@ class Gate {
   [[gnu::always_inline]] void leave() noexcept { step(owner_steps_); }
 
   /// The standby thread takes the bias away, unless the application is inside. It then brackets each spell of work
-  /// with `resume` and `unlock`; `resume` fails once the owner is back.
+  /// with `resume` and `unlock`; `resume` fails once the owner is back. On a shared gate `take_over` only looks,
+  /// and `resume` is a lock like any other.
   bool take_over() noexcept;
   bool resume() noexcept;
   [[gnu::noinline]] void unlock() noexcept;
@@ -78,6 +80,7 @@ class Gate {
   const bool shared_;
   const bool light_;
   /// The owner stores its steps and loads this; the standby thread does the reverse. One always sees the other.
+  /// A shared gate is always taken.
   std::atomic<bool> taken_;
   /// Odd during a stay of the owner, and under the lock. Leaving is a release, so it publishes the state.
   std::atomic<std::uint64_t> owner_steps_ = 0;
@@ -85,14 +88,18 @@ class Gate {
   /// Only a hint, since a mutex is not fair: the standby thread stops relocking.
   std::atomic<bool> owner_waits_ = false;
   std::mutex mutex_;
-  /// Of a shared gate. It never changes once set, since only one thread may ever count `owner_steps_`.
-  std::atomic<std::thread::id> owner_{};
+
+  /// A shared gate's bias, which works in the same way. Its holder never changes once set, since only one thread
+  /// may ever count its steps.
+  std::atomic<std::thread::id> favourite_{};
+  std::atomic<bool> biased_ = false;
+  std::atomic<std::uint64_t> biased_steps_ = 0;
   std::thread::id last_to_lock_;
   unsigned locks_in_a_row_ = 0;
-  /// Whoever takes the bias sleeps until the owner has left. A yield would give an owner that shares its core, and
+  /// Whoever takes the bias sleeps until its holder has left. A yield would give one that shares its core, and
   /// goes on to spin, a whole time slice.
   std::mutex leaving_;
-  std::condition_variable owner_left_;
+  std::condition_variable favourite_left_;
 };
 
 }  // namespace yonder::soft

@@ -89,6 +89,10 @@ TEST(ReactorGate, ThatIsSharedLetsInOneThreadAtATimeWhileOneWinsAndLosesTheBias)
     const std::jthread standby(interrupt, true);
     while (by_others.load(std::memory_order_relaxed) < 200) {
       if (by_main.fetch_add(1, std::memory_order_relaxed) % 1500 == 0) std::this_thread::yield();
+      // The shm wire tries this first. It wakes nobody when it leaves, so it must not count as a stay.
+      const bool got_in = gate.dash();
+      gate.leave();
+      ASSERT_FALSE(got_in);
       const Gate::Section inside(gate);
       ++total;
     }

@@ -113,6 +113,22 @@ TEST_P(StandbyThreads, HandOverAgainAndAgainUnderTraffic) {
       });
 }
 
+TEST_P(StandbyThreads, ThatAlwaysWaitCutIntoBurstsOfSmallOperations) {
+  settings.context.standby = Standby::always;
+  const auto bursts = [](End& end) {
+    end.offer(end.zeros(8, Memory::pool));
+    const Remote word = end.offered();
+    std::uint64_t added = 0;
+    // Long enough to earn the gate's bias, with absences in which to lose it.
+    for (std::size_t burst = 0; burst < scaled(12); ++burst) {
+      for (int i = 0; i < 300; ++i) ASSERT_EQ(end.peer.fetch_add(word, 1).wait(), added++);
+      end.expect_working();
+      std::this_thread::sleep_for(burst % 4 * 1ms);
+    }
+  };
+  run(bursts, bursts);
+}
+
 TEST_P(StandbyThreads, SendWhatAnAbsentInitiatorHasStarted) {
   run(
       [](End& server) {
