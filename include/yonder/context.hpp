@@ -21,7 +21,8 @@ class ContextState;
 /// One thread's event loop. Only `post` and `stop` may be called from other threads; use one context per thread.
 ///
 /// Destruction destroys spawned tasks and waiting callbacks, and stops the context's connections and listeners.
-/// Their handles stay safe to use and to destroy. A forked child may destroy what it inherits, but not use it.
+/// It first gives a close that is all but done up to a second to reach the peer. Handles stay safe to use and to
+/// destroy. A forked child may destroy what it inherits, but not use it.
 class YONDER_API Context {
  public:
   explicit Context(const ContextOptions& options = {});

@@ -198,6 +198,13 @@ void ConnectionState::end() noexcept {
   --references_;
 }
 
+/// A peer that has closed waits for our end or for the answer to its probe. And a NIC, unlike the soft device,
+/// drops what a queue pair has not yet sent.
+bool ConnectionState::owes_last_word() const noexcept {
+  return state_ == State::closing && managed() && !stopping_ && !end_confirmed_ &&
+         (peer_closed_ || transport == Transport::verbs);
+}
+
 void ConnectionState::on_context_end() noexcept {
   stop_now(ContextState::ended_error());
   if (opener_ != nullptr) std::exchange(opener_, nullptr)->on_open_failed(*this, ContextState::ended_error());

@@ -90,6 +90,7 @@ class ConnectionState final : public Recipient, private Runnable {
 
   void on_event(rdma::Event& event) noexcept override;
   void on_completion(const rdma::Completion& completion) noexcept override;
+  [[nodiscard]] bool owes_last_word() const noexcept override;
   void on_context_end() noexcept override;
 
   /// Tells an operation's callback or coroutine, and counts the time that takes.

@@ -34,6 +34,7 @@ void ContextState::end() noexcept {
     while (!residents_.empty()) residents_.front().evict();
   } while (!take_posted().empty());
   dispatcher_->engine.flush();
+  dispatcher_->await_last_words();
   ended_ = true;
   dispatcher_->end_all();
   discard_ready();

@@ -1,7 +1,9 @@
 #include "connection/loop/dispatcher.hpp"
 
+#include <algorithm>
 #include <bit>
 
+#include "base/clock.hpp"
 #include "base/errors.hpp"
 #include "base/log.hpp"
 
@@ -24,6 +26,20 @@ std::uint64_t Dispatcher::add(Recipient& recipient) {
 void Dispatcher::remove(std::uint64_t tag) noexcept {
   entries_[place_of(tag)].recipient = nullptr;
   free_.push_back(place_of(tag));
+}
+
+void Dispatcher::await_last_words() noexcept {
+  const auto owes = [](const Entry& entry) {
+    return entry.recipient != nullptr && entry.recipient->owes_last_word();
+  };
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
+  try {
+    while (std::ranges::any_of(entries_, owes) && Clock::now() < deadline) {
+      if (!poll_completions() && !poll_events()) engine.wait(std::chrono::milliseconds(1));
+    }
+  } catch (...) {
+    log::write(log::Area::connection, log::Level::warn, "cannot wait for a close: {}", current_error().what());
+  }
 }
 
 void Dispatcher::end_all() noexcept {

@@ -45,6 +45,24 @@ TEST_P(Closing, DeliversEverySendThoughTheSenderThenExits) {
         })});
 }
 
+TEST_P(Closing, IsOrderlyAtBothEndsThoughThePeerDestroysItsContextOnTheNews) {
+  static constexpr int rounds = 3;
+  settings.server.manual_accept = true;
+  run_unconnected(
+      [](End& server) {
+        for (int i = 0; i < rounds; ++i) {
+          std::optional<Context> own(std::in_place, server.domain);
+          Connection peer = own->accept(server.listener->next_request().wait()).wait();
+          expect_error(peer.receive(), Errc::closed);
+          own.reset();
+          EXPECT_EQ(peer.state(), State::closed);
+        }
+      },
+      [](End& client) {
+        for (int i = 0; i < rounds; ++i) expect_success(client.meet().close());
+      });
+}
+
 TEST_P(Closing, HappensInTheBackgroundWhenAnIdleConnectionIsDestroyed) {
   run([](End& server) { receive_all_then_the_end(server, 100); },
       [](End& client) {
