@@ -15,7 +15,7 @@ static_assert(managed::Type::message == managed::Type{});
 constexpr Head notice_bit = first_byte(managed::Header::notice_flag);
 constexpr Head type_bits = first_byte(0xff) & ~notice_bit;
 
-/// About two microseconds.
+/// About two microseconds on shm.
 constexpr unsigned patient_tries = 2048;
 
 }  // namespace

@@ -105,7 +105,7 @@ void Session::advance() noexcept {
   } catch (...) {
     give_up(current_error());
   }
-  if (broken_) end();
+  if (broken_ && connection_) end();
 }
 
 bool Session::has_room() const noexcept {

@@ -72,7 +72,7 @@ Wire::Taken Wire::take(Head unwanted, std::byte* into, std::size_t room, unsigne
     return {};
   }
   activate();
-  if (!await_frame(tries > 1)) return {};
+  if (!await_frame(tries > 1)) return {Found::nothing_yet};
   const auto frame = decoder_.peek();
   if (!frame) return {};
   const auto& [segment, payload] = *frame;
