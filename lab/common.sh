@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # What the groups share. The current folder is the group's own, and both sides see it.
 
-lab='' bin='' group='' filter='' seconds=''
+lab='' bin='' group='' filter='' repeat='' seconds=''
 # shellcheck source=/dev/null
 . ./settings
 
@@ -45,7 +45,7 @@ run_tests() {
   # Tests fork, so what is loaded and bound beforehand is paid for only once. They yield to the kernel's
   # threads, which stand in for a NIC: that would not sit on an acknowledgement while the programs run.
   LD_BIND_NOW=1 LD_PRELOAD=$(echo /usr/lib/*/libibverbs/lib"$YONDER_TEST_DEVICE"-rdmav*.so) \
-    chrt --idle 0 "$bin/$1" --gtest_filter="${filter:-$2}" || failed=1
+    chrt --idle 0 "$bin/$1" --gtest_filter="${filter:-$2}" --gtest_repeat="$repeat" || failed=1
 }
 
 # peer_serves NAME ADDRESS CONNECTIONS [crc]

@@ -33,7 +33,9 @@ endif()
 
 add_library(yonder SHARED $<TARGET_OBJECTS:yonder_core> $<TARGET_OBJECTS:yonder_rest>)
 add_library(yonder_static STATIC $<TARGET_OBJECTS:yonder_core> $<TARGET_OBJECTS:yonder_rest>)
-set_target_properties(yonder PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# A minor release may add fields to option structs, so a program must not load it in place of its own.
+set_target_properties(yonder PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_link_options(yonder PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(yonder PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(yonder_static PROPERTIES OUTPUT_NAME yonder)

@@ -54,7 +54,8 @@ class YONDER_API Connection {
 
   /// Success means that the buffer is free, and that `close` delivers the message. It waits while the peer has
   /// too many messages unread (between half and all of its `receive_depth`), and a large message waits until the
-  /// peer's context has fetched it.
+  /// peer's context has fetched it. On shm, one of 2 KiB or more in a long batch or behind unfinished work waits
+  /// for the peer's context or its standby thread.
   Operation<> send(const Buffer& message);
   /// One message, gathered from several buffers.
   Operation<> send(std::span<const Buffer> pieces);
@@ -116,11 +117,8 @@ class YONDER_API Connection {
   [[nodiscard]] std::span<const std::byte> private_data() const;
   [[nodiscard]] std::any& user_data() const;
 
-  /// Any thread may call these three, while the handle is neither moved nor destroyed.
+  /// Any thread may call this, while the handle is neither moved nor destroyed.
   [[nodiscard]] Statistics statistics() const;
-  /// For what a layer above does for the connection: an attempt that it repeats, or a callback on another thread.
-  void count_retry() const;
-  void count_callback(std::chrono::nanoseconds time) const;
 
  private:
   friend detail::Internals;

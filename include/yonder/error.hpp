@@ -68,7 +68,8 @@ class YONDER_API Error : public std::exception {
   [[nodiscard]] std::error_code code() const noexcept { return code_; }
   [[nodiscard]] Scope scope() const noexcept { return scope_; }
   [[nodiscard]] Outcome outcome() const noexcept { return outcome_; }
-  /// The errno, verbs completion status or iWARP Terminate code behind this error, or 0.
+  /// The errno, verbs completion status or iWARP Terminate code behind this error, or 0. For a worker's refusal,
+  /// use `offload::status_of`.
   [[nodiscard]] int native() const noexcept { return native_; }
   [[nodiscard]] const char* what() const noexcept override;
 

@@ -72,8 +72,9 @@ struct ManagerConfig {
 /// Connections for threaded programs: any thread may call anything, at any time. The manager has a domain of its
 /// own, and runs contexts on its own threads.
 ///
-/// Each transfer means what `Connection`'s of that name means. Calls on one connection start in the order in which
-/// they were started here. An id that has been closed or freed, or is another manager's, gives `invalid_argument`.
+/// Each transfer means what `Connection`'s of that name means, and `receive` with a buffer is its `receive_into`.
+/// Calls on one connection start in the order in which they were started here. An id that has been closed or freed,
+/// or is another manager's, gives `invalid_argument`.
 class YONDER_API ConnectionManager {
  public:
   /// Throws `invalid_argument`, naming the option, or what making the domain and threads throws.

@@ -47,7 +47,7 @@ struct ConnectionOptions {
   std::string_view source{};
   /// Connect from a port below 1024, which needs CAP_NET_BIND_SERVICE.
   bool reserved_port = false;
-  /// A shm peer can map the whole pool. False leaves shm out of the automatic choice.
+  /// A shm peer can map the whole pool. False rules shm out, even where an address names it.
   bool allow_shm = true;
   /// verbs: `NAME[:PORT[:GID_INDEX]]` overrides the choice by route.
   std::string_view device{};
@@ -62,7 +62,7 @@ struct ListenOptions {
   std::uint32_t backlog = 128;
   /// Live connections from this listener. Further requests are rejected.
   std::uint32_t max_connections = 16'384;
-  /// Peers that may be in the middle of a handshake, on each transport. One more displaces the oldest.
+  /// Peers that may be in the middle of a handshake, on shm and on iwarp. One more displaces the oldest.
   std::uint32_t max_handshakes = 256;
   std::chrono::milliseconds handshake_timeout{10'000};
   /// Receives in one queue that all of this listener's connections on a context and device share, instead of

@@ -12,7 +12,9 @@ enum class Standby : std::uint8_t {
   /// It waits on the wires, except beside an application that keeps polling, and polls them itself while peers keep
   /// it busy. Calls may take a lock.
   always,
-  off,        ///< There is none: peers are served only while the application is in the library.
+  /// There is none. Except in pool memory on shm, peers are served only while the application is in the library,
+  /// and an iwarp peer gives up on one that stays away for its `keepalive`.
+  off,
 };
 
 /// Settings of one transport each. The other transports ignore them.

@@ -160,7 +160,7 @@ void ConnectionState::on_established(rdma::Event& event) noexcept {
   outbox.use(rdma::shortcut_of(pair()));
   inbox.use(rdma::shortcut_of(pair()));
   if (managed()) {
-    if (peer_device == 0) pair().allow_large_frames();
+    if (peer_device == 0) pair().assume_soft_peer();
     keepalive_ = Keepalive(settings.keepalive, Clock::now());
     // Even without keepalive: on iWARP, the accepting side may not send until this side has.
     probe();

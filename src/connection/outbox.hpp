@@ -71,7 +71,7 @@ class Outbox {
 
   /// From this size on, a managed message that cannot go within the call is read by the soft device where it is.
   static constexpr std::size_t least_lent = 2 << 10;
-  /// No wire takes this much of a batch within the call, so none of it is copied in the hope that it might.
+  /// A batch with this much left would fill the wire, so none of it is copied within the call.
   static constexpr std::size_t least_lent_batch = 256 << 10;
 
   /// One posted work request. The device knows it by its number.

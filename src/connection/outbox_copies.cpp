@@ -34,7 +34,7 @@ Outbox::Progress Outbox::post_copy(Transfer& transfer, const Step& step) {
 Outbox::Progress Outbox::post_grant(Transfer& transfer, const Step& step) {
   if (!has_slots(1)) return Progress::needs_slot;
   bind(transfer, *transfer.window, step, Internals::state(transfer.grant)->access());
-  Internals::remote(transfer.grant) = {address_of(step.data), step.size, transfer.window->key()};
+  Internals::remote(transfer.grant) = {address_of(step.data), step.size, transfer.window->remote_key()};
   return Progress::done;
 }
 

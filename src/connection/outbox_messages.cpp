@@ -114,7 +114,7 @@ Outbox::Progress Outbox::post_offer(Transfer& transfer, const Step& step) {
   --credits_;
 
   std::array<std::byte, managed::Offer::encoded_size> body{};
-  managed::Offer{address_of(memory.data), step.size, offer.window->key()}.encode(body.data());
+  managed::Offer{address_of(memory.data), step.size, offer.window->remote_key()}.encode(body.data());
   try {
     post_protocol(Type::offer, body, step.notice, step.options.fenced);
   } catch (...) {

@@ -175,7 +175,7 @@ class QueuePair : public Protected {
   virtual bool bind(Window& window, Region& region, std::span<std::byte> slice, Access access,
                     std::uint64_t id) = 0;
   virtual bool invalidate(Window& window, std::uint64_t id) = 0;
-  virtual void allow_large_frames() noexcept {}
+  virtual void assume_soft_peer() noexcept {}
   [[nodiscard]] virtual SocketAddress local_address() const noexcept = 0;
   [[nodiscard]] virtual SocketAddress peer_address() const noexcept { return peer; }
   [[nodiscard]] virtual Transport current_transport() const noexcept { return transport; }

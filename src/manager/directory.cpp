@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "base/errors.hpp"
+#include "yonder/detail/counting.hpp"
 
 namespace yonder::detail {
 
@@ -35,7 +36,7 @@ void Profile::set_status(ConnectionInfo::Status status, const Error& cause) noex
 
 void Profile::count_callback(std::chrono::nanoseconds time) const {
   const std::lock_guard lock(mutex_);
-  if (connection_ != nullptr) connection_->count_callback(time);
+  if (connection_ != nullptr) detail::count_callback(*connection_, time);
 }
 
 ConnectionInfo Profile::info() const {

@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "manager/manager_state.hpp"
+#include "yonder/detail/counting.hpp"
 
 namespace yonder::detail {
 namespace {
@@ -69,7 +70,7 @@ void Line::issue(StartedJob job, const std::shared_ptr<Connection>& connection) 
     const Error error = job->interruption();
     return Job::fail(std::move(job), error);
   }
-  if (std::exchange(job->tried, true)) connection->count_retry();
+  if (std::exchange(job->tried, true)) count_retry(*connection);
   job->issued = true;
   auto& own = static_cast<LineJob&>(*job);
   own.issue({shared_from_this(), connection}, std::move(job));
@@ -142,7 +143,7 @@ Task<> Line::reconnect(std::shared_ptr<Line> self) {
   for (std::uint64_t attempt = 1;; ++attempt) {
     const Result<> slept = co_await context.sleep(self->next_pause()).until(stop).as_result();
     if (!slept || self->closing_) co_return;
-    self->connection_->count_retry();
+    count_retry(*self->connection_);
     Result<Connection> fresh = co_await context.connect(self->address_, config.connection).until(stop).as_result();
     if (self->closing_) co_return;
     if (fresh) {

@@ -130,7 +130,7 @@ Responder::~Responder() {
   if (core_) core_->fail({Errc::cancelled, "the 9P connection was destroyed"});
 }
 
-Task<Call> Responder::next() { return Core::next(alive(core_)); }
+Task<Responder::Call> Responder::next() { return Core::next(alive(core_)); }
 
 void Responder::allow_dropping(std::uint64_t id) {
   Core::Owed& call = alive(core_)->find(id);

@@ -40,7 +40,7 @@ bool MemoryRegion::idle() const noexcept { return state_->idle(); }
 MemoryWindow::MemoryWindow(const ProtectionDomain& domain)
     : state_(made_by(domain, Internals::live(domain)->create_window())) {}
 
-std::uint32_t MemoryWindow::key() const noexcept { return state_->key; }
+std::uint32_t MemoryWindow::remote_key() const noexcept { return state_->key; }
 void MemoryWindow::revoke() noexcept { state_->revoke(); }
 bool MemoryWindow::idle() const noexcept { return state_->idle(); }
 

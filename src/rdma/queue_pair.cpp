@@ -108,7 +108,7 @@ void QueuePair::take_link(Link&& link) {
 }
 
 void QueuePair::connect(const ConnectOptions& options) {
-  state_->connect(checked(options, *state_, max_private_data));
+  state_->connect(checked(options, *state_, max_connect_data));
 }
 void QueuePair::accept(const ConnectOptions& options) {
   state_->accept(checked(options, *state_, max_accept_data));
@@ -141,7 +141,7 @@ bool QueuePair::invalidate(MemoryWindow& window, std::uint64_t id) {
   return state_->invalidate(*Internals::state(window), id);
 }
 
-void QueuePair::allow_large_frames() noexcept { state_->allow_large_frames(); }
+void QueuePair::assume_soft_peer() noexcept { state_->assume_soft_peer(); }
 const QueueLimits& QueuePair::limits() const noexcept { return state_->limits; }
 Transport QueuePair::transport() const noexcept { return state_->current_transport(); }
 SocketAddress QueuePair::local_address() const noexcept { return state_->local_address(); }

@@ -132,7 +132,7 @@ void QueuePair::reset() noexcept {
 
 void QueuePair::on_met(std::unique_ptr<Wire> wire, Transport by, const Introduction& theirs) noexcept {
   wire_ = std::move(wire);
-  wire_->allow_large_frames();
+  wire_->assume_soft_peer();
   transport = by;
   by_hand_.expected_psn = theirs.expected_psn;
   by_hand_.peer_allows = theirs.access;

@@ -228,9 +228,9 @@ bool QueuePair::invalidate(device::Window& window, std::uint64_t /*id*/) {
   return true;
 }
 
-void QueuePair::allow_large_frames() noexcept {
+void QueuePair::assume_soft_peer() noexcept {
   const Gate::Section inside(gate_);
-  if (wire_) wire_->allow_large_frames();
+  if (wire_) wire_->assume_soft_peer();
 }
 
 void QueuePair::on_timeout() noexcept {

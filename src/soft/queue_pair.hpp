@@ -30,7 +30,7 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
   bool bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
             std::uint64_t id) override;
   bool invalidate(device::Window& window, std::uint64_t id) override;
-  void allow_large_frames() noexcept override;
+  void assume_soft_peer() noexcept override;
   [[nodiscard]] SocketAddress local_address() const noexcept override;
   [[nodiscard]] Transport current_transport() const noexcept override;
 

@@ -134,7 +134,7 @@ class Reactor {
   void keep(std::unique_ptr<Source> source) { kept_.push_back(std::move(source)); }
   void discard(const Source& source) noexcept;
 
-  /// Whether a standby thread finishes what the application leaves behind, and whether posts may count on that.
+  /// Whether a standby thread finishes what the application leaves behind, and whether any post may count on that.
   [[nodiscard]] bool has_standby() const noexcept { return has_standby_; }
   [[nodiscard]] bool coalesces() const noexcept { return coalesces_; }
 

@@ -31,7 +31,7 @@ class Wire : public Source, public device::Shortcut {
   /// wire then calls `QueuePair::on_parted` later, unless it is destroyed first.
   virtual bool close() noexcept = 0;
 
-  virtual void allow_large_frames() noexcept {}
+  virtual void assume_soft_peer() noexcept {}
   [[nodiscard]] virtual std::weak_ptr<Visitor> visitor() const noexcept { return {}; }
 
   void expect_receives() noexcept final {

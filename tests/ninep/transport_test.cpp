@@ -25,7 +25,7 @@ Task<> keep_result(Task<T> task, std::optional<Result<T>>& result) {
   }
 }
 
-Task<> collect_calls(Responder& responder, std::deque<Call>& calls) {
+Task<> collect_calls(Responder& responder, std::deque<Responder::Call>& calls) {
   for (;;) calls.push_back(co_await responder.next());
 }
 
@@ -50,7 +50,7 @@ class NinepTransport : public testing::TestWithParam<const char*> {
   }
 
   void echo(std::size_t place = 0) {
-    const Call call = std::move(calls.at(place));
+    const Responder::Call call = std::move(calls.at(place));
     calls.erase(calls.begin() + static_cast<std::ptrdiff_t>(place));
     responder->reply(call.id, make_message(context.domain(), reply_to(Type::clunk), decode<Tclunk>(call.request)));
   }
@@ -77,7 +77,7 @@ class NinepTransport : public testing::TestWithParam<const char*> {
 
   Context context{{.spin = 0us}};
   std::deque<Answer> answers;
-  std::deque<Call> calls;
+  std::deque<Responder::Call> calls;
   std::optional<Result<>> served, client_closed, server_closed;
   std::optional<Requester> requester;
   std::optional<Responder> responder;

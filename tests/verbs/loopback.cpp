@@ -105,7 +105,7 @@ Errc Loopback::write_with(std::uint32_t key, std::size_t offset, std::uint32_t l
 std::uint32_t Loopback::bind(rdma::MemoryWindow& window, std::size_t offset, std::size_t length) {
   const auto slice = server.memory.bytes().subspan(offset, length);
   if (!server.pair->bind(window, server.memory, slice, Access::write, 70)) expect_completion(server, 70);
-  return window.key();
+  return window.remote_key();
 }
 
 void connected(FunctionView<void(Loopback&)> body, const LoopbackOptions& options) {

@@ -37,11 +37,11 @@ TEST(Lab, AWindowNeverRepeatsAKeyOverMoreBindsThanEightBitsCount) {
     for (int round = 0; round < 300; ++round) {
       ASSERT_TRUE(keys.insert(loop.bind(window, 0, 2 * page)).second) << round;
       if (round % 100 == 99) {
-        EXPECT_EQ(loop.write_with(window.key(), 0, 8), Errc::ok);
+        EXPECT_EQ(loop.write_with(window.remote_key(), 0, 8), Errc::ok);
       }
       if (!loop.server.pair->invalidate(window, 71)) loop.expect_completion(loop.server, 71);
     }
-    expect_key_is_dead(loop, window.key());
+    expect_key_is_dead(loop, window.remote_key());
   });
 }
 
@@ -50,7 +50,7 @@ TEST(Lab, AnyThreadCanRevokeAWindow) {
     rdma::MemoryWindow window(loop.domain);
     EXPECT_EQ(loop.write_with(loop.bind(window, 0, 2 * page), 0, 8), Errc::ok);
     std::thread([&] { window.revoke(); }).join();
-    expect_key_is_dead(loop, window.key());
+    expect_key_is_dead(loop, window.remote_key());
   });
 }
 
@@ -59,7 +59,7 @@ TEST(Lab, RevokingARegionEndsItsWindows) {
     rdma::MemoryWindow window(loop.domain);
     loop.bind(window, 0, 2 * page);
     loop.server.memory.revoke();
-    expect_key_is_dead(loop, window.key());
+    expect_key_is_dead(loop, window.remote_key());
   });
 }
 
@@ -73,7 +73,7 @@ TEST(Lab, AWindowDiesWithItsQueuePairAndCanBeBoundToTheNext) {
     loop.expect_event(1, EventType::disconnected);
     loop.connect();
     EXPECT_EQ(loop.write_with(loop.bind(window, 0, page), 0, 8), Errc::ok);
-    expect_key_is_dead(loop, left_alone.key());
+    expect_key_is_dead(loop, left_alone.remote_key());
   });
 }
 
@@ -92,7 +92,7 @@ TEST(Lab, EmptyAndReadOnlyMemoryCanBeRegisteredAndBound) {
     ASSERT_TRUE(loop.server.pair->bind(window, region, constant.bytes(), Access::read, 0));
     const Piece into = loop.client.memory.piece(0, page);
     loop.client.post({.opcode = Opcode::read,
-                      .remote_key = window.key(),
+                      .remote_key = window.remote_key(),
                       .remote_address = region.address(),
                       .local = {&into, 1}});
     loop.expect_completion(loop.client, 0);

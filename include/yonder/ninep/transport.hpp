@@ -63,16 +63,16 @@ class YONDER_API Requester {
   std::shared_ptr<Core> core_;
 };
 
-/// A request that is owed a reply.
-struct Call {
-  std::uint64_t id = 0;  ///< Unlike a tag, it is never used again.
-  Message request;
-};
-
 /// The server's end. It belongs to the thread of its context, and answers Tflush by itself, behind the reply to the
 /// flushed request.
 class YONDER_API Responder {
  public:
+  /// A request that is owed a reply.
+  struct Call {
+    std::uint64_t id = 0;  ///< Unlike a tag, it is never used again.
+    Message request;
+  };
+
   /// Takes a connection that was accepted with `connection_options(options)`.
   Responder(Context& context, Connection connection, const TransportOptions& options = {});
   Responder(Responder&&) noexcept = default;

@@ -15,7 +15,7 @@
 namespace yonder::rdma {
 
 /// The most private data that every transport carries in a connect, in an accept and in a reject.
-inline constexpr std::size_t max_private_data = 56;
+inline constexpr std::size_t max_connect_data = 56;
 inline constexpr std::size_t max_accept_data = 196;
 inline constexpr std::size_t max_reject_data = 148;
 
@@ -73,7 +73,7 @@ enum class Threading : std::uint8_t {
 struct EngineOptions {
   Threading threading = Threading::single;
   Standby standby = Standby::when_away;
-  /// Let the soft device hold back posts after the first until the next poll or flush, to carry many in one system
+  /// Let iwarp and UDP hold back posts after the first until the next poll or flush, to carry many in one system
   /// call. The standby thread sends what is left behind, so this has no effect without one. Even when this is off,
   /// iwarp holds back a post of 4 KiB or more that queues behind two unfinished ones.
   bool coalesce = false;
@@ -111,7 +111,8 @@ struct RouteOptions {
   /// shm: if that does not reach a listener, the queue pair goes on to try iwarp, and keeps its receives. `source`
   /// and `reserved_port` are then for iwarp alone.
   bool falls_back = false;
-  /// shm and iwarp: while nothing listens at the address, the queue pair tries again for this long.
+  /// shm and iwarp: while nothing listens at the address, the queue pair tries again for this long, within the
+  /// time-out of its `connect`.
   std::chrono::milliseconds listener_wait{0};
 };
 

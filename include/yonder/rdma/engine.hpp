@@ -37,7 +37,7 @@ class YONDER_API Engine {
 
   std::optional<Event> poll();
 
-  /// Sends what `EngineOptions::coalesce` has held back.
+  /// Sends the posts that have been held back: see `EngineOptions::coalesce`.
   void flush() noexcept;
 
   /// Changes whenever the soft device has done work. Serving a peer gives no completion, so this tells a loop that

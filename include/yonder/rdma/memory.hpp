@@ -61,7 +61,7 @@ class YONDER_API MemoryWindow {
   ~MemoryWindow() = default;
 
   /// The key of the latest bind.
-  [[nodiscard]] std::uint32_t key() const noexcept;
+  [[nodiscard]] std::uint32_t remote_key() const noexcept;
   /// As for a region. Any thread may call these; they do not go through the send queue.
   void revoke() noexcept;
   [[nodiscard]] bool idle() const noexcept;

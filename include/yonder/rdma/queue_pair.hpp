@@ -80,15 +80,17 @@ class YONDER_API QueuePair {
   /// Puts into words why `post_send` has just refused `request` with `error`.
   [[nodiscard]] Error explain(const SendRequest& request, Errc error) const;
 
-  /// Opens `slice` of `region` to the peer under a fresh `window.key()`, until it is invalidated or revoked or this
-  /// queue pair stops. Returns true if that is done, and false if it took a send queue entry and completes as `id`.
+  /// Opens `slice` of `region` to the peer under a fresh `window.remote_key()`, until it is invalidated or revoked
+  /// or this queue pair stops. Returns true if that is done, and false if it took a send queue entry and completes
+  /// as `id`.
   [[nodiscard]] bool bind(MemoryWindow& window, const MemoryRegion& region, std::span<const std::byte> slice,
                           Access access, std::uint64_t id);
   /// Ends the window's key. It returns as `bind` does, and on a NIC is faster than `MemoryWindow::revoke`.
   [[nodiscard]] bool invalidate(MemoryWindow& window, std::uint64_t id);
 
-  /// iwarp: the peer is known to accept frames of 64 KiB across TCP segments, as the soft device does.
-  void allow_large_frames() noexcept;
+  /// iwarp, after `established`: the peer is known to be the soft device. Frames may then have 64 KiB and span TCP
+  /// segments, which is faster, and which other devices may refuse.
+  void assume_soft_peer() noexcept;
 
   /// As granted.
   [[nodiscard]] const QueueLimits& limits() const noexcept;

@@ -58,7 +58,7 @@ void QueueLink::establish() {
   await_event(rdma::EventType::established);
   listener_.reset();
   // A peer on an iWARP NIC says "verbs".
-  if (session_.exchange(to_string(pair_->transport())) == "iwarp") pair_->allow_large_frames();
+  if (session_.exchange(to_string(pair_->transport())) == "iwarp") pair_->assume_soft_peer();
 }
 
 rdma::Event QueueLink::await_event(rdma::EventType type) {

@@ -1,6 +1,7 @@
 #include "connection/statistics/ledger.hpp"
 
 #include "connection/connection_state.hpp"
+#include "yonder/detail/counting.hpp"
 
 namespace yonder {
 
@@ -40,11 +41,14 @@ Statistics Connection::statistics() const {
   return live().statistics.read();
 }
 
-void Connection::count_retry() const { live().statistics.retries.fetch_add(1, std::memory_order_relaxed); }
+void detail::count_retry(const Connection& connection) noexcept {
+  Internals::state(connection)->statistics.retries.fetch_add(1, std::memory_order_relaxed);
+}
 
-void Connection::count_callback(std::chrono::nanoseconds time) const {
-  live().statistics.outside_callback_time.fetch_add(
-      static_cast<std::uint64_t>(std::max<std::int64_t>(time.count(), 0)), std::memory_order_relaxed);
+void detail::count_callback(const Connection& connection, std::chrono::nanoseconds time) noexcept {
+  Internals::state(connection)
+      ->statistics.outside_callback_time.fetch_add(
+          static_cast<std::uint64_t>(std::max<std::int64_t>(time.count(), 0)), std::memory_order_relaxed);
 }
 
 }  // namespace yonder

@@ -132,7 +132,7 @@ int rdma_connect(rdma_cm_id* theirs, rdma_conn_param* parameters) {
   const auto start = [&] {
     require(id.state == Identifier::State::route_resolved, "rdma_connect needs a resolved route");
     if (id.carries_datagrams()) return inquire(id, data);
-    require(data.size() <= rdma::max_private_data, "a request has at most 56 bytes of private data");
+    require(data.size() <= rdma::max_connect_data, "a request has at most 56 bytes of private data");
     Pair& pair = pair_of(id, parameters);
     give_link(id, pair, link_to_peer(id));
     pair.pair.connect({.private_data = data});

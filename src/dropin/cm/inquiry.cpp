@@ -24,7 +24,7 @@ std::optional<Bytes> read_inquiry(Bytes data) noexcept {
 }
 
 void inquire(Identifier& id, Bytes data) {
-  require(inquiry_size + data.size() <= rdma::max_private_data, "the request has at most 53 bytes of private data");
+  require(inquiry_size + data.size() <= rdma::max_connect_data, "the request has at most 53 bytes of private data");
   std::vector<std::byte> bytes(inquiry_size + data.size());
   Writer(bytes.data()).put<2>(inquiry_magic).put<1>(inquiry_version).put(data);
   rdma::CompletionQueue completions(Runtime::get().engine, Runtime::get().device, 2);

@@ -30,7 +30,7 @@ class Visit : public std::enable_shared_from_this<Visit> {
  private:
   /// On the heap, since the request's views point into the call.
   struct Job {
-    Call call;
+    Responder::Call call;
     Request request;
     Buffer reply;
   };

@@ -64,7 +64,7 @@ void Wire::frame_empty_write() noexcept {
 
 /// siw sends its MPA reply before it watches the socket, and reads what came in between only when more comes.
 void Wire::nudge() noexcept {
-  const bool answered = large_frames_ || proved_ > 0 || received_ != decltype(received_){};
+  const bool answered = soft_peer_ || proved_ > 0 || received_ != decltype(received_){};
   if (answered || !pair_.ready()) return;
   if (sending_ == Sending::nothing && encoder_.empty()) {
     frame_empty_write();
@@ -124,7 +124,7 @@ bool Wire::owes_only_a_proof() const noexcept {
 }
 
 void Wire::after_input() noexcept {
-  if (!large_frames_ || !reactor_.has_standby() || !owes_only_a_proof()) {
+  if (!soft_peer_ || !reactor_.has_standby() || !owes_only_a_proof()) {
     transmit();
     return;
   }
@@ -230,7 +230,7 @@ bool Wire::transmit(bool cork) noexcept {
     // TCP's segment size grows with the peer's window, and shrinks with the path.
     const bool large = issued_ != pair_.sends().tail() ? pair_.sends()[issued_].local.length > 512
                                                        : !answers_.empty() && answers_.front().length > 512;
-    if (large_frames_ || large) encoder_.set_segment_size(large_frames_ ? 0 : tcp_segment_size(socket_));
+    if (soft_peer_ || large) encoder_.set_segment_size(soft_peer_ ? 0 : tcp_segment_size(socket_));
   }
   encoder_.set_most_bytes(must_hurry() ? most_in_a_hurry : most_sent);
   fill();
@@ -251,7 +251,7 @@ bool Wire::transmit(bool cork) noexcept {
 bool Wire::send_list(bool cork) noexcept {
   holds_proof_ = cork;
   const std::span<iovec> parts = encoder_.unsent();
-  const int flags = MSG_NOSIGNAL | MSG_DONTWAIT | (large_frames_ ? 0 : MSG_EOR) | (cork ? MSG_MORE : 0);
+  const int flags = MSG_NOSIGNAL | MSG_DONTWAIT | (soft_peer_ ? 0 : MSG_EOR) | (cork ? MSG_MORE : 0);
   const msghdr message{nullptr, 0, parts.data(), parts.size(), nullptr, 0, 0};
   const ssize_t size = parts.size() == 1 ? ::send(socket_.get(), parts[0].iov_base, parts[0].iov_len, flags)
                                          : sendmsg(socket_.get(), &message, flags);

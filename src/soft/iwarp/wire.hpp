@@ -35,7 +35,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   Taken take(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept override;
   void on_receive_overdue() noexcept override;
   bool close() noexcept override;
-  void allow_large_frames() noexcept override { large_frames_ = true; }
+  void assume_soft_peer() noexcept override { soft_peer_ = true; }
 
  private:
   /// The STag in our Read Requests. Offsets count from 0 through the request's list, which lets a Read scatter and
@@ -133,7 +133,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   std::chrono::milliseconds nudge_pause_{100};
 
   bool may_send_;  ///< A responder waits for the initiator's first frame (RFC 5044, 7.1.2).
-  bool large_frames_ = false;
+  bool soft_peer_ = false;
   bool readable_ = false;
   unsigned lone_inputs_ = 0;  ///< Since it last slept or had company.
   /// After a `take`, since another is cheaper than a receive.

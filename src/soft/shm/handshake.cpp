@@ -232,7 +232,7 @@ std::shared_ptr<soft::Request> greet(Descriptor& socket, std::vector<std::byte>&
     std::vector<Descriptor> files;
     std::optional<Hello> hello = receive_hello(socket, files);
     if (!hello) return nullptr;
-    if (hello->type != Hello::Type::request || files.size() != 3 || hello->data.size() > rdma::max_private_data) {
+    if (hello->type != Hello::Type::request || files.size() != 3 || hello->data.size() > rdma::max_connect_data) {
       throw Error(Errc::protocol, "the request is malformed");
     }
     return std::make_shared<Request>(std::move(socket), std::move(*hello), std::move(files));

@@ -6,9 +6,9 @@ namespace {
 
 using rdma::Opcode;
 
-// From these sizes on, the peer copies straight out of our arena. A Send then has to wait for it, a Write does
-// anyway.
-constexpr std::size_t least_write_from_arena = 1 << 10;
+// From these sizes on, the peer copies straight out of our arena. A Send then has to wait for it; a Write does
+// anyway, and a Send that is lent has chosen to.
+constexpr std::size_t least_from_arena = 1 << 10;
 constexpr std::size_t least_send_from_arena = 16 << 10;
 
 static_assert(static_cast<int>(Kind::compare_swap) == static_cast<int>(Opcode::compare_swap));
@@ -67,7 +67,7 @@ bool Wire::push_mark(const Work& work) noexcept {
 bool Wire::can_lend(const Work& work) const noexcept {
   const rdma::Piece* pieces = work.local.pieces;
   return work.local.count == 2 && !in_lane_ && pieces[0].length == sizeof(Head) &&
-         pieces[1].length >= least_write_from_arena && pieces[1].length <= piece_size;
+         pieces[1].length >= least_from_arena && pieces[1].length <= piece_size;
 }
 
 bool Wire::push_lent(Work& work) noexcept {
@@ -101,7 +101,7 @@ bool Wire::push_bytes(Work& work) noexcept {
                 write ? work.remote_key : send_flags};
   Operands operands{work.remote_address + issued_bytes_, 0, 0};
 
-  const std::size_t least = write ? least_write_from_arena : least_send_from_arena;
+  const std::size_t least = write ? least_from_arena : least_send_from_arena;
   const auto part = remaining >= least && !work.local.raw ? memory.locate(work.local, issued_bytes_, Access::none)
                                                           : std::span<std::byte>();
   if (const KeyView& source = memory.source(); part.size() >= least && source.segment_length != 0) {

@@ -40,9 +40,9 @@ struct Record {
 /// The start of a cell's body, in records other than Sends and responses, and in those whose payload is in the
 /// arena.
 struct Operands {
-  std::uint64_t address;
-  std::uint64_t first;   ///< An atomic's operand, or the payload's address.
-  std::uint64_t second;  ///< What an atomic compares with, or the payload's key.
+  std::uint64_t address;  ///< A lent Send has its head here.
+  std::uint64_t first;    ///< An atomic's operand, or the payload's address.
+  std::uint64_t second;   ///< What an atomic compares with, or the payload's key.
 };
 
 /// The compiler may not read shared memory a second time in place of the copy.

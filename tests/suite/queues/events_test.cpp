@@ -9,6 +9,7 @@ namespace {
 using namespace rdma;
 
 YONDER_TEST_GROUP(QueueLinks, QueuePairs, on_every_transport());
+YONDER_TEST_GROUP(SoftQueueLinks, QueuePairs, on_soft_device());
 YONDER_TEST_GROUP(QueueWaits, QueuePairs, on_every_transport());
 YONDER_TEST_GROUP(SoftQueueWaits, QueuePairs, on_soft_device());
 
@@ -28,13 +29,13 @@ TEST_P(QueueLinks, CarryPrivateDataAndTakeReceivesBeforeTheyAreEstablished) {
   run_unconnected(
       [](QueueEnd& server) {
         Event request = server.expect_event(EventType::connect_request);
-        expect_private_data(request, rdma::max_private_data);
+        expect_private_data(request, max_connect_data);
         Link& link = request.request.value();
         EXPECT_EQ(link.transport(), server.transport);
         EXPECT_EQ(link.peer_address().host(), host_address().host());
         server.prepare(std::move(link));
         server.post_receive(1, server.region(page).piece(0, page));
-        server.pair->accept({.private_data = pattern_of(rdma::max_private_data - 1)});
+        server.pair->accept({.private_data = pattern_of(max_connect_data - 1)});
         server.expect_event(EventType::established);
         EXPECT_EQ(server.expect_completion(*server.receives, 1).length, 8U);
         EXPECT_EQ(server.pair->local_address().port, server.listener->address().port);
@@ -45,14 +46,51 @@ TEST_P(QueueLinks, CarryPrivateDataAndTakeReceivesBeforeTheyAreEstablished) {
         EXPECT_EQ(link.device().attributes().soft, client.transport != Transport::verbs);
         client.prepare(std::move(link));
         QueuePair& pair = *client.pair;
-        const auto too_much = pattern_of(rdma::max_private_data + 1);
+        const auto too_much = pattern_of(max_connect_data + 1);
         expect_error([&] { pair.connect({.private_data = too_much}); }, Errc::invalid_argument);
         expect_error([&] { pair.accept(); }, Errc::invalid_state);
-        pair.connect({.private_data = pattern_of(rdma::max_private_data)});
-        expect_private_data(client.expect_event(EventType::established), rdma::max_private_data - 1);
+        pair.connect({.private_data = pattern_of(max_connect_data)});
+        expect_private_data(client.expect_event(EventType::established), max_connect_data - 1);
         expect_error([&] { pair.connect(); }, Errc::invalid_state);
         EXPECT_EQ(pair.transport(), client.transport);
         EXPECT_EQ(client.perform(Opcode::send, client.region(page).piece(0, 8), {}), Errc::ok);
+      });
+}
+
+TEST_P(SoftQueueLinks, ForShmReachAListenerOnEitherWireIfTheyFallBack) {
+  run_unconnected([](QueueEnd& server) { server.meet(); },
+                  [](QueueEnd& client) {
+                    if (client.transport == Transport::iwarp) {
+                      client.prepare(client.route(Transport::shm, {}));
+                      client.pair->connect();
+                      expect_error(client.expect_event(EventType::connect_failed).error, Errc::refused);
+                    }
+                    client.prepare(client.route(Transport::shm, {.falls_back = true}));
+                    client.pair->connect();
+                    client.expect_event(EventType::established);
+                    EXPECT_EQ(client.pair->transport(), client.transport);
+                  });
+}
+
+TEST_P(SoftQueueLinks, WaitForAListenerAsLongAsTheyAreTold) {
+  run_unconnected(
+      [](QueueEnd& server) {
+        const SocketAddress address = server.listener->address();
+        server.listener.reset();
+        server.tell("gone");
+        server.serve_until("dialling");
+        server.listener.emplace(server.engine, server.transport, address, listener_tag);
+        server.meet();
+      },
+      [](QueueEnd& client) {
+        client.serve_until("gone");
+        client.prepare(client.route(client.transport, {.listener_wait = 30ms}));
+        client.pair->connect();
+        expect_error(client.expect_event(EventType::connect_failed).error, Errc::refused);
+        client.prepare(client.route(client.transport, {.listener_wait = 1h}));
+        client.pair->connect();
+        client.tell("dialling");
+        client.expect_event(EventType::established);
       });
 }
 

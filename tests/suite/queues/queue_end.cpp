@@ -19,8 +19,12 @@ Link QueueEnd::next_link() {
     EXPECT_EQ(request.tag, listener_tag);
     return std::move(request.request.value());
   }
+  return route(transport, {.tuning = settings.tuning});
+}
+
+Link QueueEnd::route(Transport by, const RouteOptions& options) {
   const auto port = static_cast<std::uint16_t>(serve_until("listening").address);
-  Link link(engine, transport, host_address(port), link_tag, {.tuning = settings.tuning});
+  Link link(engine, by, host_address(port), link_tag, options);
   EXPECT_EQ(expect_event(EventType::address_resolved).tag, link_tag);
   EXPECT_EQ(expect_event(EventType::route_resolved).tag, link_tag);
   return link;

@@ -47,6 +47,7 @@ class QueueEnd {
   void listen();
   /// A request at the end that listens, and a route to that end at the other.
   rdma::Link next_link();
+  rdma::Link route(Transport by, const rdma::RouteOptions& options);
   /// Makes a queue pair, and whatever else is still missing on the link's device.
   void prepare(rdma::Link&& link);
   /// Makes the next queue pair and connects it.

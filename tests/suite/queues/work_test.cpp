@@ -163,7 +163,9 @@ TEST_P(QueueKeys, ThatAreWrongStopBothEndsAndFlushTheRest) {
                        .remote_key = target.key ^ misuse.key_change,
                        .remote_address = target.address + misuse.offset},
                       local.piece(0, 8));
-          client.post({.id = 2, .signalled = false}, local.piece(8, 8));
+          // siw checks a Read's key only when it answers, and takes later Sends meanwhile.
+          const bool fenced = misuse.opcode == Opcode::read && client.transport == Transport::verbs;
+          client.post({.id = 2, .signalled = false, .fenced = fenced}, local.piece(8, 8));
           const Completion refused = client.next_completion(*client.sends);
           EXPECT_EQ(refused.id, 1U);
           expect_access_refused(client.transport, Error(refused.status, {}));
@@ -243,13 +245,13 @@ TEST_P(QueueKeys, OfAWindowChangeWithEachBindAndEndWithIt) {
         const MemoryRegion& region = server.region(page, Access::local_write);
         MemoryWindow window(*server.domain);
         bind(server, window, region, 0);
-        const std::uint32_t first_key = window.key();
+        const std::uint32_t first_key = window.remote_key();
         server.tell("first", Target{region.address(), first_key});
         server.serve_until("first used");
         if (!server.pair->invalidate(window, 6)) server.expect_completion(*server.sends, 6);
         bind(server, window, region, 64);
-        EXPECT_NE(window.key(), first_key);
-        server.tell("second", Target{region.address() + 64, window.key()});
+        EXPECT_NE(window.remote_key(), first_key);
+        server.tell("second", Target{region.address() + 64, window.remote_key()});
         server.expect_event(EventType::disconnected);
         window.revoke();
         EXPECT_TRUE(window.idle());
