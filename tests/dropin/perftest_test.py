@@ -10,7 +10,7 @@ class Perftest(HostsTest):
         for measure in ("bw", "lat"):
             for way in ("", "-R"):
                 line = f"ib_{operation}_{measure} -F -n {ROUNDS} {way} {' '.join(options)}"
-                # The figures after these two are inf or nan if a busy machine has upset its calibration of the clock.
+                # The figures after these two are inf or nan if a busy machine upsets its calibration of the clock.
                 self.check_pair(line, 18515, f"{line} HOST", rf"\n {size} +{ROUNDS} ")
 
     def test_send(self):
