@@ -27,6 +27,8 @@ UCX_ENVIRONMENTS = {
         "UCX_TLS=tcp UCX_NET_DEVICES=lo UCX_TCP_TX_SEG_SIZE=256k UCX_TCP_RX_SEG_SIZE=256k",
     ],
 }
+# On a shared host one run may be several times too slow, and would make a worse setting seem the best.
+TUNING_ROUNDS = 4
 
 
 def rough_us(cell: Cell) -> float:
@@ -116,20 +118,17 @@ class Ucx:
     def tune(self, cell: Cell, settings: dict[str, UcxSetting]) -> None:
         note(f"finding UCX's best setting for {cell.name}")
         times = dict.fromkeys(settings, float("inf"))
-        for key, setting in settings.items():
-            try:
-                times[key] = setting.measure(
-                    self.setup, cell, iterations(cell, self.setup.duration / 4, rough_us(cell))
-                )
-            except Failure as failure:
-                note(f"left out: {failure}")
-        first, second = sorted(times, key=times.__getitem__)[:2]
-        if times[first] == float("inf"):
+        working = dict(settings)
+        count = iterations(cell, self.setup.duration / 4, rough_us(cell))
+        for _ in range(TUNING_ROUNDS):
+            for key, setting in list(working.items()):
+                try:
+                    times[key] = min(times[key], setting.measure(self.setup, cell, count))
+                except Failure as failure:
+                    note(f"left out: {failure}")
+                    del working[key]
+        if min(times.values()) == float("inf"):
             raise Failure(f"UCX cannot run {cell.name} with any setting")
-        if times[second] < 1.5 * times[first]:  # Too close for so short a run to tell.
-            for key in (first, second):
-                count = iterations(cell, self.setup.duration, times[key])
-                times[key] = min(times[key], settings[key].measure(self.setup, cell, count))
         self.times.update(times)
         self.path.write_text(json.dumps(self.times, indent=1) + "\n")
 
