@@ -113,7 +113,9 @@ bool Wire::push_bytes(Work& work) noexcept {
     record.length = std::min(remaining, Lane::largest_payload);
     std::byte* to = take_room(record, write ? sizeof(Operands) : 0);
     if (to == nullptr) return false;
-    if (!memory.gather(work.local, issued_bytes_, {to, record.length})) {
+    if (part.size() >= Lane::largest_payload) {
+      copier_.copy(to, part.data(), record.length);
+    } else if (!memory.gather(work.local, issued_bytes_, {to, record.length})) {
       pair_.stop_for_local_memory(issued_);
       return false;
     }

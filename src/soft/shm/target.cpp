@@ -214,7 +214,8 @@ bool Wire::advance_answer() noexcept {
   }
   std::byte* to = take_room(record, 0);
   if (to == nullptr) return false;
-  fetch_bytes(to, from, record.length);
+  record.length == Lane::largest_payload ? copier_.copy(to, from, record.length)
+                                         : fetch_bytes(to, from, record.length);
   publish(record);
   moved_ += record.length;
   answer.address_or_value += record.length;

@@ -2,6 +2,7 @@
 
 #include "soft/queue_pair.hpp"
 #include "soft/shm/peer_memory.hpp"
+#include "soft/shm/ring_copier.hpp"
 #include "soft/shm/session.hpp"
 
 namespace yonder::soft::shm {
@@ -198,6 +199,7 @@ class Wire final : public soft::Wire {
   std::uint32_t ending_ = 1;
   std::size_t budget_ = 0;  ///< The bytes that this call may move, and has moved.
   std::size_t moved_ = 0;
+  RingCopier copier_;
   bool behind_ = false;  ///< The last `transmit` ran out of budget.
 
   std::uint64_t issued_ = 0;  ///< The request in hand, and how many of its bytes are done.
