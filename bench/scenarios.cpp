@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 #include <fstream>
 
@@ -44,12 +45,13 @@ double resident_kib(pid_t process) {
 
 class Scenarios {
  public:
-  Scenarios(const Arguments& arguments, const cli::ServerProcess& server)
-      : arguments_(arguments), server_(server), peer_(connect()) {}
+  /// The twin is a second server, for a connection that has both of its contexts to itself.
+  Scenarios(const Arguments& arguments, const cli::ServerProcess& server, const cli::ServerProcess& twin)
+      : arguments_(arguments), server_(server), twin_(twin), peer_(connect()) {}
 
   /// What `count` idle connections cost each end, and what they do to an active one.
   JsonFields idle() {
-    const double alone = echoes({arguments_.duration / 10, 2}).mean_us;
+    Scenarios alone(arguments_, twin_, twin_);
     const double client_kib = resident_kib(getpid());
     const double server_kib = resident_kib(server_.id());
     std::vector<Connection> others;
@@ -69,7 +71,7 @@ class Scenarios {
             {"server_cpu_percent", (cpu_microseconds(server_.id()) - server_cpu) * percent},
             {"client_kib_each", (resident_kib(getpid()) - client_kib) / count},
             {"server_kib_each", (resident_kib(server_.id()) - server_kib) / count},
-            {"active_slowdown", echoes({arguments_.duration / 10, 2}).mean_us / alone}};
+            {"active_slowdown", slowdown_against(alone)}};
   }
 
   /// Round trips of a small message, alone and while another connection of the context streams writes of `size`.
@@ -139,6 +141,18 @@ class Scenarios {
     return Meter::measure(options, [&](Meter& meter) { context_.run(echo(meter)); });
   }
 
+  /// The median of many short turns, since a round trip may change severalfold when the host moves a core.
+  double slowdown_against(Scenarios& other) {
+    const cli::bench::MeterOptions turn{arguments_.duration / 500, 2};
+    std::array<double, 41> ratios{};
+    for (double& ratio : ratios) {
+      const double theirs = other.echoes(turn).mean_us;
+      ratio = echoes(turn).mean_us / theirs;
+    }
+    std::ranges::sort(ratios);
+    return ratios[ratios.size() / 2];
+  }
+
   Task<> echo(Meter& meter) {
     while (meter.step()) {
       co_await peer_.send("8 bytes.");
@@ -171,6 +185,7 @@ class Scenarios {
 
   const Arguments& arguments_;
   const cli::ServerProcess& server_;
+  const cli::ServerProcess& twin_;
   Context context_;
   Connection peer_;
   bool echoing_ = false;
@@ -190,10 +205,11 @@ void raise_descriptor_limit() {
 
 int run(const Arguments& arguments) {
   raise_descriptor_limit();
-  const cli::ServerProcess server(arguments.cpus.server,
-                                  [&](const auto& ready) { serve_scenarios(arguments, ready); });
+  const auto serve = [&](const auto& ready) { serve_scenarios(arguments, ready); };
+  const cli::ServerProcess server(arguments.cpus.server, serve);
+  const cli::ServerProcess twin(arguments.cpus.server, serve);
   cli::pin_to(arguments.cpus.client);
-  Scenarios scenarios(arguments, server);
+  Scenarios scenarios(arguments, server, twin);
   cli::print_json((scenarios.*bodies[arguments.test])());
   return cli::exit_done;
 }
