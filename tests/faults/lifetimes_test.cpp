@@ -60,6 +60,31 @@ TEST_P(FinishedBehindARelay, AnAbandonedReadNeverLandsInReusedMemory) {
   });
 }
 
+TEST_P(FinishedBehindARelay, AReceiveWhoseMessageStallsStopsTheConnectionAfterItsGrace) {
+  run_unconnected(
+      [](End& server) {
+        server.peer = server.meet();
+        server.serve_until("receiving");
+        EXPECT_FALSE(server.peer.send(server.pattern(mib, 1)).result());
+      },
+      [](End& client) {
+        Relay relay(client.server_address());
+        client.peer = client.context.connect(relay.address()).wait();
+        Buffer buffer = client.zeros(mib);
+        relay.to_client.hold(mib / 2);
+        const auto start = Clock::now();
+        auto receive = client.peer.receive_into(buffer).within(limit(500ms));
+        client.tell("receiving");
+        expect_error(std::move(receive), Errc::timed_out);
+        EXPECT_GE(Clock::now() - start, limit(500ms) + 500ms);
+        buffer = reuse(client, std::move(buffer));
+        relay.to_client.release();
+        client.serve_until("server done");
+        EXPECT_EQ(client.peer.state(), State::error);
+        EXPECT_TRUE(is_filled_with(buffer.bytes(), refill));
+      });
+}
+
 TEST_P(Finished, AReadThatTimedOutTakesNothingFromATargetFrozenInMidCopy) {
   run(
       [](End& server) {

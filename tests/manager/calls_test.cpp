@@ -224,6 +224,27 @@ TEST_P(Managers, BoundAnAcceptWithoutLosingAConnectionAndKeepToTheBacklog) {
   });
 }
 
+TEST_P(Managers, CountConnectionsThatWaitForOnAcceptAgainstTheBacklog) {
+  alone([] {
+    std::atomic<int> calls = 0;
+    std::atomic<bool> released = false;
+    const auto slowly = [&](ConnectionId) {
+      ++calls;
+      sleep_until([&] { return released.load(); });
+    };
+    const ConnectionManager server({.workers = 1, .on_accept = slowly});
+    const ConnectionManager client;
+    const std::string address = server.listen(any_port(), {.backlog = 2});
+    client.connect(address).wait();
+    sleep_until([&] { return calls == 1; });
+    for (int i = 0; i < 2; ++i) client.connect(address).wait();
+    expect_mentions(expect_call_fails(client.connect(address), Errc::rejected).what(), "backlog");
+    released = true;
+    sleep_until([&] { return calls == 3; });
+    client.connect(address).wait();
+  });
+}
+
 TEST_P(Managers, NameTheOptionThatIsWrong) {
   alone([] {
     const auto refuses = [](const ManagerConfig& config, std::string_view option) {

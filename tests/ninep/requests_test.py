@@ -1,5 +1,6 @@
 """What the server does with each request, as a client written from the protocol sees it."""
 
+import contextlib
 import fcntl
 import os
 import stat
@@ -23,7 +24,7 @@ from errno import (
 )
 
 from exports import AWKWARD_NAMES, ExportTest, contents
-from programs import main
+from programs import main, wait_until
 from wire import NO_FID, NO_TAG, REQUESTS, message, pack, request, unpack
 
 READ, WRITE, UNLOCK = range(3)
@@ -292,6 +293,24 @@ class SlowDisk(ExportTest):
         replies = [self.client.next_reply() for _ in range(40)]
         self.assertEqual(replies[0][0], REQUESTS["read"][0] + 1)
         self.assertEqual(sorted(tag for _, tag, _ in replies), list(range(10, 50)))
+
+    def test_clients_that_left_requests_running_count_until_those_end(self):
+        def leave_a_request():
+            # The last client's connection may still be counted.
+            with contextlib.suppress(EOFError, ConnectionError):
+                client = self.connect()
+                file = client.open("slow", flags=2)
+                client.start("fsync", file, tag=2)
+                client.stat(0)
+                client.link.close()
+                return True
+
+        self.serve("--max-clients", "1", slow_disk=True)
+        with self.holding("slow"):
+            wait_until(leave_a_request)
+            wait_until(leave_a_request)
+            wait_until(lambda: "clients that have left" in self.try_fs("ls").stderr)
+        wait_until(lambda: self.try_fs("ls").returncode == 0)
 
     def test_a_tag_in_use_ends_the_connection(self):
         with self.holding("slow"):

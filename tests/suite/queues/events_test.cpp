@@ -345,6 +345,26 @@ TEST_P(QueueWaits, LearnOfAnOverrunAsADeviceError) {
       send_forty);
 }
 
+TEST_P(SoftQueueWaits, SeeActivityWhileTheyServeAPeerThoughNothingCompletes) {
+  run(
+      [](QueueEnd& server) {
+        server.memory = Memory::adopted;  // On shm, a peer reaches pool memory with no help.
+        server.tell("region", server.region(page));
+        server.serve_until("reading");
+        const std::uint64_t before = server.engine.activity();
+        server.serve_until([&] { return server.engine.activity() != before; });
+        Completion none{};
+        EXPECT_EQ(server.receives->poll({&none, 1}) + server.sends->poll({&none, 1}), 0U);
+        server.tell("seen");
+      },
+      [](QueueEnd& client) {
+        const Target target = client.serve_until("region");
+        const Piece piece = client.region(page).piece(0, 8);
+        client.tell("reading");
+        while (!announced("seen")) ASSERT_EQ(client.perform(Opcode::read, piece, target), Errc::ok);
+      });
+}
+
 TEST_P(SoftQueueWaits, LoseNothingWhenTheirQueueGrows) {
   settings.completion_depth = 4;
   run(

@@ -147,7 +147,7 @@ TEST_P(QueueKeys, ThatAreWrongStopBothEndsAndFlushTheRest) {
           server.post_receive(7, server.region(page).piece(0, page));
           server.tell("region " + std::to_string(i), region);
           server.expect_completion(*server.receives, 7, Errc::flushed);
-          server.expect_event(EventType::disconnected);
+          EXPECT_FALSE(server.expect_event(EventType::disconnected).in_completion);
           EXPECT_TRUE(has_pattern(region.bytes(), 1));
         }
       },
@@ -170,7 +170,9 @@ TEST_P(QueueKeys, ThatAreWrongStopBothEndsAndFlushTheRest) {
           EXPECT_EQ(refused.id, 1U);
           expect_access_refused(client.transport, Error(refused.status, {}));
           client.expect_completion(*client.sends, 2, Errc::flushed);
-          expect_access_refused(client.transport, ending_of(client.expect_event(EventType::disconnected).error));
+          const Event ended = client.expect_event(EventType::disconnected);
+          expect_access_refused(client.transport, ending_of(ended.error));
+          EXPECT_EQ(ended.in_completion, client.transport != Transport::verbs);
           client.post({.id = 3}, local.piece(0, 8));
           client.expect_completion(*client.sends, 3, Errc::flushed);
           EXPECT_TRUE(is_zero(local.bytes()));
