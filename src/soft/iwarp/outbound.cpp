@@ -18,18 +18,26 @@ constexpr std::uint64_t weight_of_a_request = 4 << 10;
 
 void Wire::fill() noexcept {
   while (pair_.ready()) {
-    bool framed = false;
-    if (sending_ != Sending::nothing) {
-      framed = sending_ == Sending::answer ? frame_answer() : frame_request();
-    } else {
-      // The two take turns, so that neither starves the other.
-      answer_first_ = !answer_first_;
-      framed = (unproved_weight_ >= weight_per_probe && frame_probe()) || (answer_first_ && frame_answer()) ||
-               frame_request() || frame_answer() ||
-               (unproved_weight_ > 0 && issued_ == pair_.sends().tail() && frame_probe());
-    }
+    const bool framed = sending_ == Sending::nothing  ? frame_next()
+                        : sending_ == Sending::answer ? frame_answer()
+                                                      : frame_request();
     if (!framed) return;
   }
+}
+
+/// Answers and requests take turns, so that neither starves the other. Only a turn that is used passes on. The
+/// probe behind the last request counts as a request, since that one cannot complete without it.
+inline bool Wire::frame_next() noexcept {
+  if (unproved_weight_ >= weight_per_probe && frame_probe()) return true;
+  if (answer_first_ && frame_answer()) {
+    answer_first_ = false;
+    return true;
+  }
+  if (issued_ != pair_.sends().tail() ? frame_request() : unproved_weight_ > 0 && frame_probe()) {
+    answer_first_ = true;
+    return true;
+  }
+  return frame_answer();
 }
 
 bool Wire::frame_request() noexcept {

@@ -93,6 +93,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
 
   // outbound.cpp
   void fill() noexcept;
+  bool frame_next() noexcept;
   bool frame_request() noexcept;
   bool frame_bytes(Work& work) noexcept;
   [[gnu::noinline]] bool frame_immediate(Work& work) noexcept;
