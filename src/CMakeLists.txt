@@ -14,7 +14,7 @@ if(YONDER_VERBS)
   list(APPEND yonder_rest_sources ${verbs_sources})
   list(APPEND private_libraries PkgConfig::yonder_verbs)
 else()
-  list(APPEND yonder_rest_sources verbs/absent.cpp)
+  list(APPEND yonder_rest_sources ${CMAKE_CURRENT_SOURCE_DIR}/verbs/absent.cpp)
 endif()
 
 foreach(part yonder_core yonder_rest)

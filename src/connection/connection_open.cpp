@@ -58,13 +58,13 @@ std::vector<std::byte> ConnectionState::open(rdma::Link& link, Bytes user_data_t
   max_message_size = limits.request_size;
   std::vector<std::byte> data(user_data_to_send.begin(), user_data_to_send.end());
   if (managed()) {
-    const Remote pulse = domain->pulse_on(device);
+    const Remote heartbeat = domain->heartbeat_on(device);
     data = managed::Greeting{static_cast<std::uint8_t>(device.number),
                              static_cast<std::uint16_t>(window),
                              size,
                              settings.max_message_size,
-                             pulse.address(),
-                             pulse.key(),
+                             heartbeat.address(),
+                             heartbeat.key(),
                              std::move(data)}
                .encode();
   }
@@ -124,7 +124,7 @@ void ConnectionState::meet(const managed::Greeting& peer) {
   private_data = peer.user_data;
   peer_device = peer.device;
   max_message_size = peer.max_message_size;
-  peer_pulse_ = {peer.pulse_address, 8, peer.pulse_key};
+  peer_heartbeat_ = {peer.heartbeat_address, 8, peer.heartbeat_key};
   outbox.meet(peer);
 }
 
@@ -195,17 +195,17 @@ void ConnectionState::handle_timed(const rdma::Completion& completion) noexcept 
     end_if_drained();
 }
 
-/// Reads the peer's pulse. Its answer also proves that every earlier Send has arrived.
+/// Reads the peer's heartbeat. Its answer also proves that every earlier Send has arrived.
 void ConnectionState::probe() noexcept {
   const bool after_end = end_probed_;
   try {
     Transfer& read = Transfer::make(*this);
     auto operation = Internals::operation<void>(&read);
-    read.add_internal_read(nullptr, nullptr, 8, peer_pulse_.address(), peer_pulse_.key());
+    read.add_internal_read(nullptr, nullptr, 8, peer_heartbeat_.address(), peer_heartbeat_.key());
     keepalive_.on_probe();
-    if (read.launch()) return on_pulse(read, after_end);
+    if (read.launch()) return on_heartbeat(read, after_end);
     const auto observer = [](Transfer& ended, std::uint64_t final) noexcept {
-      ended.connection().on_pulse(ended, final != 0);
+      ended.connection().on_heartbeat(ended, final != 0);
     };
     read.observe(std::move(operation), observer, after_end ? 1 : 0);
   } catch (...) {
@@ -213,9 +213,9 @@ void ConnectionState::probe() noexcept {
   }
 }
 
-void ConnectionState::on_pulse(const Transfer& probe, bool after_end) noexcept {
+void ConnectionState::on_heartbeat(const Transfer& probe, bool after_end) noexcept {
   if (probe.error != nullptr) return;
-  keepalive_.on_pulse(Clock::now(), big_endian(probe.word));
+  keepalive_.on_heartbeat(Clock::now(), big_endian(probe.word));
   if (!after_end) return;
   end_confirmed_ = true;
   continue_closing();

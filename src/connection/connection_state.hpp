@@ -1,10 +1,10 @@
 #pragma once
 
-#include "connection/inbox.hpp"
-#include "connection/keepalive.hpp"
 #include "connection/loop/context_state.hpp"
-#include "connection/outbox.hpp"
-#include "connection/settings.hpp"
+#include "connection/protocol/keepalive.hpp"
+#include "connection/receive/inbox.hpp"
+#include "connection/send/outbox.hpp"
+#include "connection/setup/settings.hpp"
 #include "connection/statistics/tally.hpp"
 
 namespace yonder::detail {
@@ -133,7 +133,7 @@ class ConnectionState final : public Recipient, private Runnable {
   void on_established(rdma::Event& event) noexcept;
   void on_connect_failed(const rdma::Event& event) noexcept;
   void probe() noexcept;
-  void on_pulse(const Transfer& probe, bool after_end) noexcept;
+  void on_heartbeat(const Transfer& probe, bool after_end) noexcept;
   void on_keepalive() noexcept;
 
   // connection_end.cpp
@@ -164,7 +164,7 @@ class ConnectionState final : public Recipient, private Runnable {
   std::vector<rdma::Completion> early_;
   std::shared_ptr<void> admission_;
 
-  Remote peer_pulse_;
+  Remote peer_heartbeat_;
   Keepalive keepalive_;
   std::uint64_t progress_at_check_ = 0;
   Timer keepalive_timer_ = Timer::calling<&ConnectionState::on_keepalive>(this);

@@ -1,6 +1,6 @@
 #include "base/errors.hpp"
-#include "connection/dial.hpp"
-#include "connection/listener_state.hpp"
+#include "connection/setup/dial.hpp"
+#include "connection/setup/listener_state.hpp"
 
 namespace yonder {
 namespace {

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "soft/iwarp/handshake.hpp"
-#include "soft/listener.hpp"
-#include "soft/queue_pair.hpp"
+#include "soft/queues/queue_pair.hpp"
+#include "soft/setup/listener.hpp"
 #include "soft/shm/handshake.hpp"
 
 namespace yonder::soft {
@@ -77,9 +77,9 @@ class Engine final : public device::Engine {
     route->device = the_device();
     route->peer = peer;
     route->tuning = options.tuning;
-    const Gate::Section inside(reactor_->gate());
-    reactor_->report(route->notices[0], {.type = rdma::EventType::address_resolved, .tag = tag});
-    reactor_->report(route->notices[1], {.type = rdma::EventType::route_resolved, .tag = tag});
+    const BiasedLock::Guard guard(reactor_->lock());
+    reactor_->report(route->pending_events[0], {.type = rdma::EventType::address_resolved, .tag = tag});
+    reactor_->report(route->pending_events[1], {.type = rdma::EventType::route_resolved, .tag = tag});
     return route;
   }
 

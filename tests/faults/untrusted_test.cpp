@@ -235,9 +235,9 @@ TEST_P(Announcements, OfAHugeMessageEndThatConnectionAloneAndTakeNoMemory) {
       },
       [](End& client) {
         // The server reads this word for a sign of life.
-        const Grant pulse = client.domain.share(client.zeros(8), Access::read).wait();
+        const Grant heartbeat = client.domain.share(client.zeros(8), Access::read).wait();
         auto hello = greeting;
-        const std::vector<std::byte> remote = pulse.remote().encode();
+        const std::vector<std::byte> remote = heartbeat.remote().encode();
         std::memcpy(&hello[13], &remote[3], 7);
         std::memcpy(&hello[20], &remote[client.transport == Transport::verbs ? 22 : 18], 4);
         const ConnectionOptions options{.mode = Mode::plain, .private_data = std::as_bytes(std::span(hello))};

@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <map>
 
-#include "connection/managed.hpp"
-#include "soft/introduction.hpp"
+#include "connection/protocol/managed.hpp"
 #include "soft/iwarp/mpa.hpp"
+#include "soft/setup/introduction.hpp"
 #include "soft/udp/header.hpp"
 #include "unit/recorder.hpp"
 #include "yonder/address.hpp"

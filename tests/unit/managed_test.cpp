@@ -1,8 +1,8 @@
-#include "connection/managed.hpp"
+#include "connection/protocol/managed.hpp"
 
 #include <gtest/gtest.h>
 
-#include "connection/keepalive.hpp"
+#include "connection/protocol/keepalive.hpp"
 #include "connection/state_table.hpp"
 #include "unit/seeded.hpp"
 #include "yonder/error.hpp"
@@ -42,17 +42,17 @@ TEST(ConnectionStates, EndForGoodAndCloseOnlyInOrder) {
 /// On a virtual clock: when a peer that stops at `stop` is found dead, if it is within an hour.
 std::optional<Clock::duration> time_of_verdict(Clock::duration stop, bool memory_answers) {
   const Clock::time_point start(123'456ms);
-  const auto pulse = [&](Clock::time_point now) {
+  const auto heartbeat = [&](Clock::time_point now) {
     return static_cast<std::uint64_t>(std::min(now - start, stop) / 50ms * 50);
   };
   Keepalive keepalive(10s, start);
-  keepalive.on_pulse(start, pulse(start));
+  keepalive.on_heartbeat(start, heartbeat(start));
   for (Clock::time_point now = keepalive.next(start); now < start + 1h; now = keepalive.next(now)) {
     const Keepalive::Verdict verdict = keepalive.check(now, false);
     if (verdict == Keepalive::Verdict::dead) return now - start;
     if (verdict != Keepalive::Verdict::probe) continue;
     keepalive.on_probe();
-    if (memory_answers || now - start < stop) keepalive.on_pulse(now, pulse(now));
+    if (memory_answers || now - start < stop) keepalive.on_heartbeat(now, heartbeat(now));
   }
   return {};
 }

@@ -5,8 +5,8 @@
 #include <set>
 #include <thread>
 
-#include "soft/gate.hpp"
-#include "soft/protection_domain.hpp"
+#include "soft/memory/protection_domain.hpp"
+#include "soft/progress/biased_lock.hpp"
 #include "soft/shm/lane.hpp"
 #include "unit/seeded.hpp"
 
@@ -65,7 +65,7 @@ TEST(ShmLane, CarriesRunsOfSendsWholeAndInOrderAndStopsAtOneThatIsTooLong) {
 }
 
 TEST(ReactorGate, ThatIsSharedLetsInOneThreadAtATimeWhileOneWinsAndLosesTheBias) {
-  Gate gate(true);
+  BiasedLock biased_lock(true);
   std::uint64_t total = 0;
   std::atomic<std::uint64_t> by_main = 0;
   std::atomic<std::uint64_t> by_others = 0;
@@ -74,11 +74,11 @@ TEST(ReactorGate, ThatIsSharedLetsInOneThreadAtATimeWhileOneWinsAndLosesTheBias)
     for (std::uint64_t next = 0; !stop.stop_requested(); std::this_thread::yield()) {
       if (by_main.load(std::memory_order_relaxed) < next) continue;
       if (!as_standby) {
-        const Gate::Section inside(gate);
+        const BiasedLock::Guard guard(biased_lock);
         ++total;
-      } else if (gate.resume()) {
+      } else if (biased_lock.resume()) {
         ++total;
-        gate.unlock();
+        biased_lock.unlock();
       }
       by_others.fetch_add(1, std::memory_order_relaxed);
       next = by_main.load(std::memory_order_relaxed) + 2000;
@@ -90,10 +90,10 @@ TEST(ReactorGate, ThatIsSharedLetsInOneThreadAtATimeWhileOneWinsAndLosesTheBias)
     while (by_others.load(std::memory_order_relaxed) < 200) {
       if (by_main.fetch_add(1, std::memory_order_relaxed) % 1500 == 0) std::this_thread::yield();
       // The shm wire tries this first. It wakes nobody when it leaves, so it must not count as a stay.
-      const bool got_in = gate.dash();
-      gate.leave();
+      const bool got_in = biased_lock.dash();
+      biased_lock.leave();
       ASSERT_FALSE(got_in);
-      const Gate::Section inside(gate);
+      const BiasedLock::Guard guard(biased_lock);
       ++total;
     }
   }
@@ -101,22 +101,22 @@ TEST(ReactorGate, ThatIsSharedLetsInOneThreadAtATimeWhileOneWinsAndLosesTheBias)
 }
 
 TEST(ReactorGate, LetsInOneThreadAtATimeAcrossTakeovers) {
-  Gate gate(false);
+  BiasedLock biased_lock(false);
   std::uint64_t total = 0;
   std::atomic<std::uint64_t> by_standby = 0;
   std::uint64_t by_owner = 0;
   {
     const std::jthread standby([&](const std::stop_token& stop) {
       for (; !stop.stop_requested(); std::this_thread::yield()) {
-        if (!gate.take_over() || !gate.resume()) continue;
+        if (!biased_lock.take_over() || !biased_lock.resume()) continue;
         ++total;
-        gate.unlock();
+        biased_lock.unlock();
         by_standby.fetch_add(1, std::memory_order_relaxed);
       }
     });
     for (; by_standby.load(std::memory_order_relaxed) < 50; ++by_owner) {
       if (by_owner % 512 == 0) std::this_thread::yield();
-      const Gate::Section inside(gate);
+      const BiasedLock::Guard guard(biased_lock);
       ++total;
     }
   }

@@ -25,10 +25,10 @@ const DeviceUse& DomainState::connect_through(const rdma::Device& device) {
   return use;
 }
 
-Remote DomainState::pulse_on(const DeviceUse& use) {
+Remote DomainState::heartbeat_on(const DeviceUse& use) {
   const std::lock_guard lock(mutex_);
-  if (!pulse_) pulse_.emplace(devices_.front());
-  return pulse_->open_on(use);
+  if (!heartbeat_) heartbeat_.emplace(devices_.front());
+  return heartbeat_->open_on(use);
 }
 
 std::vector<const DeviceUse*> DomainState::all_devices() {

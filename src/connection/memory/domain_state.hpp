@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "base/fork.hpp"
+#include "connection/memory/heartbeat.hpp"
 #include "connection/memory/pool.hpp"
-#include "connection/memory/pulse.hpp"
 #include "connection/statistics/ledger.hpp"
 #include "connection/statistics/server.hpp"
 
@@ -30,7 +30,7 @@ class DomainState {
 
   /// The device of a new connection.
   const DeviceUse& connect_through(const rdma::Device& device);
-  Remote pulse_on(const DeviceUse& use);
+  Remote heartbeat_on(const DeviceUse& use);
 
   /// Every device of the host that can be opened.
   std::vector<const DeviceUse*> all_devices();
@@ -59,7 +59,7 @@ class DomainState {
   std::deque<DeviceUse> devices_;  ///< Only ever added to, so references stay good.
   bool listed_ = false;
   std::atomic<std::uint32_t> connected_ = 0;  ///< A bit for each device. Relaxed: it guards nothing.
-  std::optional<Pulse> pulse_;
+  std::optional<Heartbeat> heartbeat_;
   List<Mailbox, Mailbox> contexts_;
 
  public:

@@ -1,6 +1,6 @@
 #include "soft/iwarp/decoder.hpp"
 
-#include "soft/copy.hpp"
+#include "soft/memory/copy.hpp"
 
 namespace yonder::soft::iwarp {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "soft/iwarp/segment.hpp"
-#include "soft/key_table.hpp"
+#include "soft/memory/key_table.hpp"
 
 namespace yonder::soft::iwarp {
 

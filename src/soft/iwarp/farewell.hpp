@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "soft/queue_pair.hpp"
+#include "soft/queues/queue_pair.hpp"
 
 namespace yonder::soft::iwarp {
 

@@ -6,7 +6,7 @@
 #include "base/errors.hpp"
 #include "base/socket_address.hpp"
 #include "soft/iwarp/wire.hpp"
-#include "soft/socket.hpp"
+#include "soft/setup/socket.hpp"
 
 namespace yonder::soft::iwarp {
 namespace {

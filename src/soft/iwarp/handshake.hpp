@@ -1,6 +1,6 @@
 #pragma once
 
-#include "soft/wire.hpp"
+#include "soft/queues/wire.hpp"
 
 namespace yonder::soft::iwarp {
 

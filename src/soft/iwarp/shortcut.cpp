@@ -27,14 +27,14 @@ inline bool Wire::stage(Bytes head, Bytes rest) noexcept {
 }
 
 bool Wire::stage_send(Bytes head, Bytes rest, bool may_wait) noexcept {
-  const Gate::Section inside(reactor_.gate());
+  const BiasedLock::Guard guard(reactor_.lock());
   if (!stage(head, rest)) return false;
   may_wait ? activate() : on_sends_posted();
   return true;
 }
 
 std::size_t Wire::send_each(Head head, std::span<const Bytes> messages) noexcept {
-  const Gate::Section inside(reactor_.gate());
+  const BiasedLock::Guard guard(reactor_.lock());
   std::size_t count = 0;
   while (count < messages.size() && stage(std::as_bytes(std::span(&head, 1)), messages[count])) ++count;
   if (count > 0 && pair_.ready()) on_sends_posted();
@@ -65,7 +65,7 @@ bool Wire::await_frame(bool patient) noexcept {
 
 Wire::Taken Wire::take(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept {
   using Found = Taken::Found;
-  const Gate::Section inside(reactor_.gate());
+  const BiasedLock::Guard guard(reactor_.lock());
   polls_to_skip_ = 0;
   if (!pair_.ready() || !pair_.receives_polled() || pair_.has_marks() || waiting_send_ || send_bytes_ != 0 ||
       !may_send_ || hung_up_ || send_failed_) {

@@ -7,7 +7,7 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "soft/iwarp/farewell.hpp"
-#include "soft/socket.hpp"
+#include "soft/setup/socket.hpp"
 
 namespace yonder::soft::iwarp {
 namespace {

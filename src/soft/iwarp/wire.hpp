@@ -4,7 +4,7 @@
 #include "soft/iwarp/encoder.hpp"
 #include "soft/iwarp/mpa.hpp"
 #include "soft/iwarp/reply_habit.hpp"
-#include "soft/queue_pair.hpp"
+#include "soft/queues/queue_pair.hpp"
 
 namespace yonder::soft::iwarp {
 

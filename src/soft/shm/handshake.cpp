@@ -8,9 +8,9 @@
 
 #include "base/errors.hpp"
 #include "base/socket_address.hpp"
+#include "soft/setup/socket.hpp"
 #include "soft/shm/hello.hpp"
 #include "soft/shm/wire.hpp"
-#include "soft/socket.hpp"
 
 namespace yonder::soft::shm {
 namespace {

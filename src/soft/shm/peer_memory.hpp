@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "soft/key_table.hpp"
-#include "soft/shared_memory.hpp"
+#include "soft/memory/key_table.hpp"
+#include "soft/memory/shared_memory.hpp"
 
 namespace yonder::soft::shm {
 

@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-#include "soft/socket.hpp"
+#include "soft/setup/socket.hpp"
 
 namespace yonder::soft::shm {
 namespace {

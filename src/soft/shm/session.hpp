@@ -1,6 +1,6 @@
 #pragma once
 
-#include "soft/protection_domain.hpp"
+#include "soft/memory/protection_domain.hpp"
 #include "soft/shm/lane.hpp"
 
 namespace yonder::soft::shm {

@@ -6,27 +6,27 @@ namespace yonder::soft::shm {
 
 using rdma::Opcode;
 
-[[gnu::always_inline]] inline bool Wire::dash() noexcept { return gate_.dash() && dashing_; }
+[[gnu::always_inline]] inline bool Wire::dash() noexcept { return lock_.dash() && dashing_; }
 
 [[gnu::always_inline]] inline bool Wire::end_dash() noexcept {
   keep_active();
-  gate_.leave();
+  lock_.leave();
   return true;
 }
 
 [[gnu::always_inline]] inline bool Wire::give_up_dash() noexcept {
-  gate_.leave();
+  lock_.leave();
   return false;
 }
 
 void Wire::prepare_dashes() noexcept {
   wake_up();
-  dashing_ = gate_.allows_dashes() && light_ && lazy_ && !hung_up_;
+  dashing_ = lock_.allows_dashes() && light_ && lazy_ && !hung_up_;
 }
 
 bool Wire::access_in_full(const Direct& direct) noexcept {
-  gate_.leave();
-  const Gate::Section inside(gate_);
+  lock_.leave();
+  const BiasedLock::Guard guard(lock_);
   if (reach(direct.opcode, direct.key, direct.address, direct.length) != Fault::none || !peer_.reachable() ||
       !carry_out(direct)) {
     return false;
@@ -96,7 +96,7 @@ bool Wire::compare_swap(std::uint32_t key, std::uint64_t address, std::byte* bef
 }
 
 bool Wire::send(const std::byte* bytes, std::size_t size) noexcept {
-  const Gate::Section inside(gate_);
+  const BiasedLock::Guard guard(lock_);
   if (size > Lane::largest_payload || peer_ended()) return false;
   wake_up();
   Record record{Kind::send, Place::cell, true, spare_number(), static_cast<std::uint32_t>(size), 0};
@@ -119,7 +119,7 @@ bool Wire::send(Head head, const std::byte* rest, std::size_t size) noexcept {
 }
 
 std::size_t Wire::send_each(Head head, std::span<const Bytes> messages) noexcept {
-  const Gate::Section inside(gate_);
+  const BiasedLock::Guard guard(lock_);
   if (peer_ended()) return 0;
   wake_up();
   const std::size_t count = writer_.publish_sends(spare_number(), head, messages);
@@ -138,8 +138,8 @@ bool Wire::flush_and_end_dash() noexcept {
 }
 
 bool Wire::send_in_full(Head head, const std::byte* rest, std::size_t size) noexcept {
-  gate_.leave();
-  const Gate::Section inside(gate_);
+  lock_.leave();
+  const BiasedLock::Guard guard(lock_);
   const auto length = static_cast<std::uint32_t>(size);
   const bool split = size > room_behind_head;
   if (size > Lane::largest_payload || peer_ended() || !has_room(split ? length : 0)) return false;
@@ -196,8 +196,8 @@ Wire::Taken Wire::flush_and_end_take(Taken taken) noexcept {
 
 Wire::Taken Wire::take_in_full(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept {
   using Found = Taken::Found;
-  gate_.leave();
-  const Gate::Section inside(gate_);
+  lock_.leave();
+  const BiasedLock::Guard guard(lock_);
   records_per_poll_ = 1;
   if (!pair_.ready() || !pair_.receives_polled() || received_bytes_ != 0 || blocked_) return {};
   prepare_dashes();

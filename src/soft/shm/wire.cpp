@@ -12,7 +12,7 @@ Wire::Wire(QueuePair& pair, std::shared_ptr<Session> session, PeerMemory peer, s
            bool light)
     : soft::Wire(pair.reactor()),
       pair_(pair),
-      gate_(reactor_.gate()),
+      lock_(reactor_.lock()),
       out_(session->out),
       in_(session->in),
       writer_(out_),

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "soft/queue_pair.hpp"
+#include "soft/queues/queue_pair.hpp"
 #include "soft/shm/peer_memory.hpp"
 #include "soft/shm/ring_copier.hpp"
 #include "soft/shm/session.hpp"
@@ -76,7 +76,7 @@ class Wire final : public soft::Wire {
     if (asleep_) [[unlikely]]
       stop_sleeping();
   }
-  /// No store unless dashes were possible: on other gates, a dash reads the flag from outside.
+  /// No store unless dashes were possible: on other biased locks, a dash reads the flag from outside.
   void stop_dashes() noexcept {
     if (dashing_) dashing_ = false;
   }
@@ -179,7 +179,7 @@ class Wire final : public soft::Wire {
   bool advance_answer() noexcept;
 
   QueuePair& pair_;
-  Gate& gate_;
+  BiasedLock& lock_;
   Lane& out_;
   Lane& in_;
   LaneWriter writer_;

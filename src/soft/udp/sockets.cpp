@@ -8,7 +8,7 @@
 
 #include "base/errors.hpp"
 #include "base/socket_address.hpp"
-#include "soft/socket.hpp"
+#include "soft/setup/socket.hpp"
 
 namespace yonder::soft::udp {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/descriptor.hpp"
-#include "soft/port.hpp"
+#include "soft/setup/port.hpp"
 
 namespace yonder::soft::udp {
 

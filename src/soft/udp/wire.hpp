@@ -5,7 +5,7 @@
 #include <list>
 
 #include "base/socket_address.hpp"
-#include "soft/queue_pair.hpp"
+#include "soft/queues/queue_pair.hpp"
 #include "soft/udp/header.hpp"
 #include "soft/udp/sockets.hpp"
 

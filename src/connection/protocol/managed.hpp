@@ -1,0 +1,104 @@
+// The managed mode's formats. docs/protocols.md describes them.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.hpp"
+
+namespace yonder::detail::managed {
+
+inline constexpr std::uint64_t largest_message = (std::uint64_t{1} << 40) - 1;
+
+/// The private data of a connect or an accept.
+struct Greeting {
+  static constexpr std::size_t header_size = 24;
+
+  std::uint8_t device = 0;         ///< Its number in the sender's domain; 0 is the soft device.
+  std::uint16_t window = 0;        ///< The messages that the sender can take.
+  std::uint32_t receive_size = 0;  ///< A power of two.
+  std::uint64_t max_message_size = 0;
+  std::uint64_t heartbeat_address = 0;
+  std::uint32_t heartbeat_key = 0;
+  std::vector<std::byte> user_data{};
+
+  [[nodiscard]] std::vector<std::byte> encode() const;
+  /// Throws `protocol`. Bytes after the end are a device's padding.
+  static Greeting decode(Bytes bytes);
+
+  bool operator==(const Greeting&) const = default;
+};
+
+/// A reject's private data is a reason as text, in both modes, so that any RDMA program can show it.
+inline constexpr std::size_t longest_reason = 128;
+inline Bytes encode_reason(std::string_view text) noexcept { return as_bytes(text.substr(0, longest_reason)); }
+std::string decode_reason(Bytes bytes);
+
+/// Large messages that a side with this window may have announced and not yet had fetched.
+constexpr std::uint32_t most_offers(std::uint32_t window) noexcept { return std::clamp(window / 4, 1U, 32U); }
+
+/// Credits go by themselves only when this many are owed, so at most two such messages are on their way.
+constexpr std::uint32_t credit_threshold(std::uint32_t window) noexcept { return (window + 1) / 2; }
+
+/// Receives beyond the window, for messages that take no credit: acknowledgements, credits and the end.
+constexpr std::uint32_t spare_receives(std::uint32_t window) noexcept { return most_offers(window) + 3; }
+
+enum class Type : std::uint8_t { message, offer, control, end };
+
+/// What every Send starts with.
+struct Header {
+  static constexpr std::size_t size = 4;
+  static constexpr unsigned notice_flag = 0x80;
+
+  Type type{};
+  bool notice = false;
+  std::uint8_t fetched = 0;  ///< Further offers that the sender has finished reading.
+  std::uint16_t credits = 0;
+
+  /// The encoding, as it lies in memory.
+  [[nodiscard, gnu::always_inline]] std::uint32_t as_word() const noexcept {
+    const std::uint32_t word =
+        (static_cast<unsigned>(type) | (notice ? notice_flag : 0)) << 24 | unsigned{fetched} << 16 | credits;
+    return std::endian::native == std::endian::big ? word : __builtin_bswap32(word);
+  }
+  void encode(std::byte* to) const noexcept {
+    const std::uint32_t word = as_word();
+    std::memcpy(to, &word, size);
+  }
+
+  [[nodiscard]] bool returns_any() const noexcept { return credits != 0 || fetched != 0; }
+
+  /// Nothing if the Send is malformed.
+  static std::optional<Header> decode(Bytes send) noexcept;
+};
+
+/// Follows the header of an `offer`: where a large message can be read.
+struct Offer {
+  static constexpr std::size_t encoded_size = 20;
+
+  std::uint64_t address = 0;
+  std::uint64_t size = 0;
+  std::uint32_t key = 0;
+
+  void encode(std::byte* to) const noexcept { Writer(to).put<8>(address).put<8>(size).put<4>(key); }
+  static Offer decode(const std::byte* from) noexcept {
+    Reader reader(from);
+    return {reader.get<std::uint64_t>(), reader.get<std::uint64_t>(), reader.get<std::uint32_t>()};
+  }
+};
+
+inline std::optional<Header> Header::decode(Bytes send) noexcept {
+  if (send.size() < size) return {};
+  const auto word = Reader(send.data()).get<std::uint32_t>();
+  const Header header{static_cast<Type>(word >> 24 & ~notice_flag), (word >> 24 & notice_flag) != 0,
+                      static_cast<std::uint8_t>(word >> 16), static_cast<std::uint16_t>(word)};
+  if (header.type == Type::message) [[likely]]
+    return header;
+  if (header.type > Type::end || send.size() != size + (header.type == Type::offer ? Offer::encoded_size : 0))
+    return {};
+  return header;
+}
+
+}  // namespace yonder::detail::managed

@@ -1,0 +1,77 @@
+#include "connection/setup/settings.hpp"
+
+#include <bit>
+
+#include "base/errors.hpp"
+#include "base/socket_address.hpp"
+#include "connection/protocol/managed.hpp"
+
+namespace yonder::detail {
+namespace {
+
+template <class T>
+void require(bool holds, std::string_view option, std::string_view rule, T value) {
+  if (!holds) throw make_error(Errc::invalid_argument, "the option {} must be {}, not {}", option, rule, value);
+}
+
+void check(const ConnectionOptions& options) {
+  const bool managed = options.mode == Mode::managed;
+  const std::uint32_t size = options.receive_size;
+  require(options.send_depth >= 1 && options.send_depth <= 16'384, "send_depth", "1 to 16384", options.send_depth);
+  require(options.receive_depth >= 1 && options.receive_depth <= 16'384, "receive_depth", "1 to 16384",
+          options.receive_depth);
+  require(options.list_length >= 1 && options.list_length <= 32, "list_length", "1 to 32", options.list_length);
+  require(!managed || size == 0 || (std::has_single_bit(size) && size >= 64 && size <= 1 << 20), "receive_size",
+          "a power of two from 64 to 1048576 in managed mode", size);
+  require(size <= 1U << 30, "receive_size", "at most 1 GiB", size);
+  require(options.max_message_size <= managed::largest_message, "max_message_size", "below 1 TiB",
+          options.max_message_size);
+  require(options.connect_timeout.count() > 0, "connect_timeout", "positive", options.connect_timeout.count());
+  require(options.keepalive.count() == 0 || options.keepalive.count() >= 500, "keepalive", "0 or at least 500 ms",
+          options.keepalive.count());
+
+  const Tuning& tuning = options.tuning;
+  const std::uint16_t mtu = tuning.path_mtu;
+  require(tuning.retry_count <= 7, "retry_count", "0 to 7", tuning.retry_count);
+  require(tuning.rnr_retry_count <= 7, "rnr_retry_count", "0 to 7", tuning.rnr_retry_count);
+  require(tuning.rnr_timer <= 31, "rnr_timer", "0 to 31", tuning.rnr_timer);
+  require(mtu == 0 || (std::has_single_bit(mtu) && mtu >= 256 && mtu <= 4096), "path_mtu",
+          "0, 256, 512, 1024, 2048 or 4096", mtu);
+  require(tuning.service_level.value_or(0) <= 15, "service_level", "0 to 15", tuning.service_level.value_or(0));
+}
+
+SocketAddress parse_source(std::string_view text) {
+  // A bare IPv6 address needs no brackets here.
+  auto found = resolve_numeric({{}, std::string(text), 0});
+  if (!found) {
+    const Address address = Address::parse(text, 0);
+    if (!address.host.empty()) found = resolve_numeric(address);
+  }
+  if (!found)
+    throw make_error(Errc::invalid_argument, "the option source must be a numeric address, not '{}'",
+                     printable(text));
+  return found->front();
+}
+
+}  // namespace
+
+Settings::Settings(const ConnectionOptions& given)
+    : options(given),
+      private_data(checked_private_data(given.private_data)),
+      route{.reserved_port = given.reserved_port, .device = std::string(given.device), .tuning = given.tuning} {
+  check(given);
+  if (!given.source.empty()) route.source = parse_source(given.source);
+  options.private_data = {};
+  options.source = options.device = {};
+  // Longer times would overflow the clock.
+  constexpr std::chrono::milliseconds year = std::chrono::hours(24 * 365);
+  options.connect_timeout = std::min(options.connect_timeout, year);
+  options.keepalive = std::min(options.keepalive, year);
+}
+
+std::vector<std::byte> Settings::checked_private_data(std::span<const std::byte> data) {
+  require(data.size() <= max_private_data, "private_data", "at most 32 bytes long", data.size());
+  return {data.begin(), data.end()};
+}
+
+}  // namespace yonder::detail

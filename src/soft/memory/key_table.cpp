@@ -1,0 +1,76 @@
+#include "soft/memory/key_table.hpp"
+
+#include <sys/random.h>
+
+#include <bit>
+
+#include "base/errors.hpp"
+
+namespace yonder::soft {
+namespace {
+
+using Words = std::array<std::uint64_t, sizeof(KeyFields) / 8>;
+
+}  // namespace
+
+bool KeyTable::load(std::uint32_t key, KeyView& view) const noexcept {
+  const Entry& entry = entries[directory[key % cells].load(std::memory_order_acquire)];
+  const KeyGuard guard{&entry.stamp, entry.stamp.load(std::memory_order_acquire)};
+  if (key == 0 || static_cast<std::uint32_t>(guard.stamp) != key) return false;
+  Words words;
+  for (std::size_t i = 0; i < words.size(); ++i) words[i] = entry.fields[i].load(std::memory_order_acquire);
+  if (!guard.live()) return false;
+  view = {std::bit_cast<KeyFields>(words), guard};
+  return true;
+}
+
+KeyIssuer::Secret KeyIssuer::random_secret() {
+  Secret secret{};
+  if (getrandom(secret.data(), sizeof(secret), 0) != sizeof(secret)) throw system_error("cannot get random bytes");
+  return secret;
+}
+
+/// A Feistel network is a permutation whatever its round function, so a counter gives keys that do not repeat.
+std::uint32_t KeyIssuer::draw() noexcept {
+  auto value = static_cast<std::uint32_t>(drawn_++);
+  for (const std::uint64_t round_key : secret_) {
+    constexpr std::uint64_t odd = 0x9e37'79b9'7f4a'7c15;
+    std::uint64_t mixed = ((value & 0xffff) ^ round_key) * odd;
+    mixed = (mixed ^ (mixed >> 32)) * odd;
+    value = std::rotl(value, 16) ^ static_cast<std::uint32_t>(mixed >> 48);
+  }
+  return value;
+}
+
+std::uint32_t KeyIssuer::issue(const KeyFields& fields) {
+  if (free_.empty()) {
+    if (used_ == KeyTable::max_keys) {
+      throw make_error(Errc::limit_reached,
+                       "the soft device has {} keys in use, its limit; release some grants or registrations",
+                       used_);
+    }
+    free_.reserve(std::bit_ceil(used_ + 1));  // So that withdrawing never allocates.
+    free_.push_back(static_cast<std::uint16_t>(++used_));
+  }
+  const std::uint16_t index = free_.back();
+  free_.pop_back();
+
+  std::uint32_t key = draw();
+  while (key == 0 || table_.directory[key % KeyTable::cells].load(std::memory_order_relaxed) != 0) key = draw();
+  KeyTable::Entry& entry = table_.entries[index];
+  const auto words = std::bit_cast<Words>(fields);
+  for (std::size_t i = 0; i < words.size(); ++i) entry.fields[i].store(words[i], std::memory_order_release);
+  entry.stamp.store((drawn_ >> 32 << 32) | key, std::memory_order_release);
+  table_.directory[key % KeyTable::cells].store(index, std::memory_order_release);
+  return key;
+}
+
+void KeyIssuer::withdraw(std::uint32_t key) noexcept {
+  auto& cell = table_.directory[key % KeyTable::cells];
+  const std::uint16_t index = cell.load(std::memory_order_relaxed);
+  table_.entries[index].stamp.store(0, std::memory_order_seq_cst);
+  cell.store(0, std::memory_order_release);
+  free_.push_back(index);
+}
+
+}  // namespace yonder::soft

@@ -1,0 +1,215 @@
+#include "soft/memory/protection_domain.hpp"
+
+#include <algorithm>
+
+#include "base/errors.hpp"
+#include "soft/setup/port.hpp"
+
+namespace yonder::soft {
+namespace {
+
+bool lets_peers_change(std::uint64_t rights) noexcept {
+  return (static_cast<Access>(rights) & (Access::write | Access::atomic)) != Access::none;
+}
+
+}  // namespace
+
+class ProtectionDomain::Window final : public device::Window, public Hook<> {
+ public:
+  explicit Window(std::shared_ptr<ProtectionDomain> owner) noexcept : domain(std::move(owner)) {}
+  ~Window() override {
+    revoke();
+    const std::lock_guard lock(domain->mutex_);
+    unlink();
+  }
+
+  void revoke() noexcept override {
+    std::shared_ptr<BiasedLock> biased_lock;
+    {
+      const std::lock_guard lock(domain->mutex_);
+      withdraw();
+      biased_lock = user.biased_lock;
+    }
+    if (biased_lock) biased_lock->wait_for_holders();
+  }
+
+  [[nodiscard]] bool idle() const noexcept override {
+    const std::lock_guard lock(domain->mutex_);
+    return !held();
+  }
+
+  /// These two are called under the lock.
+  void withdraw() noexcept {
+    if (!std::exchange(bound, false)) return;
+    domain->issuer_.withdraw(key);
+    if (const auto visitor = user.visitor.lock(); visitor && visitor->light) heavy_barrier(Reach::host);
+  }
+
+  [[nodiscard]] bool held() const noexcept {
+    const auto visitor = user.visitor.lock();
+    return visitor && visitor->holds(key);
+  }
+
+  const std::shared_ptr<ProtectionDomain> domain;
+  KeyUser user;
+  bool bound = false;
+};
+
+class ProtectionDomain::Region final : public device::Region {
+ public:
+  Region(std::shared_ptr<ProtectionDomain> owner, std::shared_ptr<Arena::Segment> segment,
+         std::span<std::byte> memory, Access access, std::uint64_t start)
+      : domain(std::move(owner)), segment_(std::move(segment)) {
+    bytes = memory;
+    address = start;
+    fields = {start, memory.size(), address_of(memory.data()), static_cast<std::uint64_t>(access)};
+    if (segment_) {
+      fields.segment_offset = segment_->offset();
+      fields.segment_length = segment_->bytes().size();
+      fields.arena_offset = fields.segment_offset + (fields.host - address_of(segment_->bytes().data()));
+    }
+    const std::lock_guard lock(domain->mutex_);
+    local_key = remote_key = domain->issuer_.issue(fields);
+  }
+
+  ~Region() override {
+    revoke();
+    const std::lock_guard lock(domain->mutex_);
+    while (!windows.empty()) windows.pop_front();
+  }
+
+  void revoke() noexcept override {
+    std::unique_lock lock(domain->mutex_);
+    if (std::exchange(live, false)) {
+      domain->issuer_.withdraw(remote_key);
+      windows.for_each([](Window& window) { window.withdraw(); });
+      if (visitable() && any_visitor([](const auto& visitor) { return visitor->light; }))
+        heavy_barrier(Reach::host);
+    }
+    const auto biased_locks = domain->biased_locks_;
+    lock.unlock();
+    for (const auto& user : *biased_locks) {
+      if (const auto biased_lock = user.lock()) biased_lock->wait_for_holders();
+    }
+  }
+
+  [[nodiscard]] bool idle() const noexcept override {
+    const std::lock_guard lock(domain->mutex_);
+    std::erase_if(domain->leaving_, [](const auto& visitor) { return visitor->gone(); });
+    bool held = visitable() && any_visitor([&](const auto& visitor) { return visitor->holds(remote_key); });
+    windows.for_each([&](const Window& window) { held = held || window.held(); });
+    return !held;
+  }
+
+  const std::shared_ptr<ProtectionDomain> domain;
+  KeyFields fields;
+  mutable List<Window> windows;  ///< Those whose latest bind was to this region.
+  bool live = true;
+
+ private:
+  [[nodiscard]] bool visitable() const noexcept { return segment_ && lets_peers_change(fields.rights); }
+
+  template <class Test>
+  [[nodiscard]] bool any_visitor(Test test) const noexcept {
+    return std::any_of(domain->visitors_.begin(), domain->visitors_.end(), test) ||
+           std::any_of(domain->leaving_.begin(), domain->leaving_.end(), test);
+  }
+
+  std::shared_ptr<Arena::Segment> segment_;
+};
+
+ProtectionDomain::ProtectionDomain()
+    : table_file_(create_shared_file("yonder-keys", sizeof(KeyTable))),
+      table_(table_file_, 0, sizeof(KeyTable)),
+      issuer_(table_.as<KeyTable>(), KeyIssuer::random_secret()),
+      biased_locks_(std::make_shared<std::vector<std::weak_ptr<BiasedLock>>>()) {
+  seal_against_writers(table_file_);
+}
+
+std::shared_ptr<device::Region> ProtectionDomain::register_memory(std::span<std::byte> memory, Access access,
+                                                                  std::uint64_t address) {
+  return std::make_shared<Region>(shared_from_this(), arena_.find(memory), memory, access, address);
+}
+
+std::shared_ptr<device::Region> ProtectionDomain::allocate(std::size_t size, Access access) {
+  const auto segment = arena_.allocate(size);
+  const auto memory = segment->bytes().first(size);
+  return std::make_shared<Region>(shared_from_this(), segment, memory, access, address_of(memory.data()));
+}
+
+std::shared_ptr<device::Window> ProtectionDomain::create_window() {
+  return std::make_shared<Window>(shared_from_this());
+}
+
+std::shared_ptr<device::AddressHandle> ProtectionDomain::create_address_handle(const rdma::Endpoint& peer,
+                                                                               const rdma::Path& path,
+                                                                               const Tuning& /*tuning*/) {
+  check_port(path);
+  return std::make_shared<AddressHandle>(peer.gid);
+}
+
+void ProtectionDomain::bind(device::Window& any_window, device::Region& any_region, std::span<std::byte> slice,
+                            Access access, const KeyUser& user) {
+  auto& window = static_cast<Window&>(any_window);
+  auto& region = static_cast<Region&>(any_region);
+  KeyFields fields = region.fields;
+  const std::uint64_t offset = slice.empty() ? 0 : address_of(slice.data()) - fields.host;
+  fields.address += offset;
+  fields.host += offset;
+  fields.arena_offset += offset;
+  fields.length = slice.size();
+  fields.rights = user.queue_pair << 8 | static_cast<std::uint64_t>(access);
+  if (lets_peers_change(fields.rights) && !allows(static_cast<Access>(region.fields.rights), Access::local_write)) {
+    throw Error(Errc::local_access, "cannot open read-only memory for writing or atomics");
+  }
+
+  const std::lock_guard lock(mutex_);
+  if (window.bound) throw Error(Errc::invalid_state, "the window is bound; invalidate or revoke it first");
+  if (!region.live) throw Error(Errc::local_access, "the memory has been revoked or released");
+  window.key = issuer_.issue(fields);
+  window.bound = true;
+  window.user = user;
+  if (fields.segment_length == 0 || !lets_peers_change(fields.rights)) window.user.visitor.reset();
+  region.windows.push_back(window);
+}
+
+void ProtectionDomain::invalidate(device::Window& any_window, std::uint64_t queue_pair) {
+  auto& window = static_cast<Window&>(any_window);
+  const std::lock_guard lock(mutex_);
+  if (!window.bound) return;
+  if (window.user.queue_pair != queue_pair) {
+    throw Error(Errc::invalid_argument, "the window is bound to another queue pair");
+  }
+  window.withdraw();
+  window.user.biased_lock.reset();
+}
+
+void ProtectionDomain::add_user(const std::shared_ptr<BiasedLock>& biased_lock) {
+  const std::lock_guard lock(mutex_);
+  if (std::any_of(biased_locks_->begin(), biased_locks_->end(),
+                  [&](const auto& known) { return known.lock() == biased_lock; }))
+    return;
+  auto biased_locks = *biased_locks_;
+  std::erase_if(biased_locks, [](const auto& known) { return known.expired(); });
+  biased_locks.push_back(biased_lock);
+  biased_locks_ = std::make_shared<decltype(biased_locks)>(std::move(biased_locks));
+}
+
+void ProtectionDomain::add_visitor(std::shared_ptr<Visitor> visitor) {
+  const std::lock_guard lock(mutex_);
+  // So that dropping never allocates.
+  leaving_.reserve(std::bit_ceil(leaving_.size() + visitors_.size() + 1));
+  visitors_.push_back(std::move(visitor));
+}
+
+void ProtectionDomain::drop_visitor(const Visitor& visitor) noexcept {
+  const std::lock_guard lock(mutex_);
+  const auto found =
+      std::find_if(visitors_.begin(), visitors_.end(), [&](const auto& known) { return known.get() == &visitor; });
+  if (found == visitors_.end()) return;
+  leaving_.push_back(std::move(*found));
+  visitors_.erase(found);
+  std::erase_if(leaving_, [](const auto& leaving) { return leaving->gone(); });
+}
+
+}  // namespace yonder::soft

@@ -1,0 +1,109 @@
+// What a transport supplies to the soft device. All of it runs under the biased lock, but for a Request that is not
+// yet part of a queue pair.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "soft/fault.hpp"
+#include "soft/memory/protection_domain.hpp"
+#include "soft/progress/reactor.hpp"
+
+namespace yonder::soft {
+
+class QueuePair;
+
+/// The most reads and atomics in flight each way. siw allows no more.
+inline constexpr std::uint32_t max_reads_in_flight = 128;
+
+/// Carries an established queue pair's requests and bytes. Any call into the queue pair may stop it, which closes
+/// the wire but does not destroy it.
+class Wire : public Source, public device::Shortcut {
+ public:
+  using Source::Source;
+
+  virtual void on_sends_posted() noexcept = 0;
+  /// Also once a message that waits is to be dropped.
+  virtual void on_receive_posted() noexcept = 0;
+  /// The wait that `QueuePair::await_receive` began has run out.
+  virtual void on_receive_overdue() noexcept = 0;
+  /// Lets go of the peer and of all posted memory. Returns false if completed Sends are still on their way; the
+  /// wire then calls `QueuePair::on_parted` later, unless it is destroyed first.
+  virtual bool close() noexcept = 0;
+
+  virtual void assume_soft_peer() noexcept {}
+  [[nodiscard]] virtual std::weak_ptr<Visitor> visitor() const noexcept { return {}; }
+
+  void expect_receives() noexcept final {
+    const BiasedLock::Guard guard(reactor_.lock());
+    expects_receives_ = true;
+  }
+
+ protected:
+  bool expects_receives_ = false;
+};
+
+/// The connecting side of a handshake. It ends by calling `establish`, `on_rejected` or `on_dial_failed`.
+class Dialer : public Source {
+ public:
+  using Source::Source;
+  virtual void close() noexcept = 0;
+  /// What did not happen in time.
+  [[nodiscard]] virtual std::string_view awaited() const noexcept = 0;
+};
+
+class Link : public device::Link {
+ public:
+  [[nodiscard]] std::string describe() const override { return "the soft device"; }
+
+  Tuning tuning;
+  SocketAddress local;
+};
+
+/// A peer that has said what it wants, and waits for the answer. Destroying it unanswered rejects it.
+class Request : public Link {
+ public:
+  virtual std::unique_ptr<Wire> accept(QueuePair& pair, const rdma::ConnectOptions& options) = 0;
+  /// The peer has stopped waiting, or has been answered.
+  [[nodiscard]] virtual bool abandoned() const noexcept = 0;
+
+  std::vector<std::byte> private_data;
+};
+
+/// Where a listener accepts.
+struct Door {
+  Descriptor socket;
+  Descriptor reservation;  ///< Keeps a port number taken, if the socket does not.
+  SocketAddress address;
+};
+
+struct Protocol {
+  Door (*listen)(const SocketAddress& address);
+  /// Reads from a new peer. It returns null until the request is whole, then takes the socket. It throws to drop
+  /// it.
+  std::shared_ptr<Request> (*greet)(Descriptor& socket, std::vector<std::byte>& so_far);
+  std::unique_ptr<Dialer> (*dial)(QueuePair& pair, const rdma::RouteOptions& route,
+                                  const rdma::ConnectOptions& options);
+};
+
+const Protocol& protocol_of(Transport transport) noexcept;
+
+/// A resolved destination.
+class Route final : public Link {
+ public:
+  Route(std::shared_ptr<Reactor> reactor, rdma::RouteOptions route_options)
+      : options(std::move(route_options)), reactor_(std::move(reactor)) {}
+  ~Route() override {
+    const BiasedLock::Guard guard(reactor_->lock());
+    for (PendingEvent& pending_event : pending_events) pending_event.unlink();
+  }
+  void reject(std::span<const std::byte> /*private_data*/) noexcept override {}
+
+  const rdma::RouteOptions options;
+  std::array<PendingEvent, 2> pending_events;
+
+ private:
+  std::shared_ptr<Reactor> reactor_;
+};
+
+}  // namespace yonder::soft

@@ -1,0 +1,85 @@
+// Posted requests, as the soft device keeps them.
+#pragma once
+
+#include "base/ring_queue.hpp"
+#include "soft/memory/memory_view.hpp"
+
+namespace yonder::soft {
+
+inline constexpr std::uint32_t max_request_size = 1U << 31;
+inline constexpr std::uint32_t max_inline_size = 1024;
+
+/// A posted send request. Requests are numbered in the order posted.
+struct Work {
+  std::uint64_t id;
+  PieceList local;
+  std::uint64_t remote_address;
+  std::uint64_t operand;
+  std::uint64_t compare;
+  std::uint32_t remote_key;
+  std::uint32_t immediate;
+  rdma::Opcode opcode;
+  bool signalled;
+  bool fenced;
+  bool needs_proof;  ///< It completes on the peer's word, not when its bytes have left.
+  bool has_immediate;
+  bool solicited;  ///< Only if it takes a receive.
+
+  [[nodiscard]] bool marked() const noexcept { return has_immediate || solicited; }
+};
+
+struct Receive {
+  std::uint64_t id;
+  PieceList local;
+};
+
+/// What a message brings besides its bytes.
+struct Marks {
+  std::optional<std::uint32_t> immediate{};
+  bool solicited = false;
+  bool notice = false;                           ///< It is a Write.
+  std::optional<std::uint32_t> sender_number{};  ///< It is a datagram.
+};
+
+constexpr bool is_atomic(rdma::Opcode opcode) noexcept {
+  return opcode == rdma::Opcode::fetch_add || opcode == rdma::Opcode::compare_swap;
+}
+
+/// Copies the pieces that have any bytes to `storage`.
+inline Errc store_list(std::span<const rdma::Piece> pieces, std::uint32_t limit, std::byte* storage,
+                       PieceList& list) noexcept {
+  if (pieces.size() > limit) return Errc::invalid_argument;
+  auto* stored = reinterpret_cast<rdma::Piece*>(storage);
+  std::uint64_t length = 0;
+  std::uint32_t count = 0;
+  for (const rdma::Piece& piece : pieces) {
+    if (piece.length > 0) new (stored + count++) rdma::Piece(piece);
+    length += piece.length;
+  }
+  list = {stored, count, static_cast<std::uint32_t>(length), false};
+  return length > max_request_size ? Errc::message_too_large : Errc::ok;
+}
+
+/// Receives, with room for their lists.
+class ReceiveRing : public RingQueue<Receive> {
+ public:
+  ReceiveRing(std::uint32_t depth, std::uint32_t list_length)
+      : RingQueue(depth),
+        list_length_(list_length),
+        lists_(std::make_unique_for_overwrite<std::byte[]>(places() * list_length * sizeof(rdma::Piece))) {}
+
+  /// The caller has seen that there is room.
+  Errc add(const rdma::ReceiveRequest& request) noexcept {
+    std::byte* storage = &lists_[place(tail()) * list_length_ * sizeof(rdma::Piece)];
+    const Errc stored = store_list(request.local, list_length_, storage, (*this)[tail()].local);
+    if (stored == Errc::ok) [[likely]]
+      push().id = request.id;
+    return stored;
+  }
+
+ private:
+  std::uint32_t list_length_;
+  std::unique_ptr<std::byte[]> lists_;
+};
+
+}  // namespace yonder::soft

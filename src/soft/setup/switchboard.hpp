@@ -1,0 +1,66 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "soft/queues/wire.hpp"
+#include "soft/setup/port.hpp"
+
+namespace yonder::soft {
+
+class Meeting;
+
+/// One port on which peers ask for up to `last_slot` queue pairs. It closes with the last of them.
+class Exchange {
+ public:
+  /// An unset `only` listens on both wires.
+  Exchange(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only);
+
+  const SocketAddress address;
+  const std::optional<Transport> transport;
+  std::uint16_t port = 0;
+  std::array<Meeting*, 256> slots{};
+  /// Slots are taken in turn, so that the endpoint of a queue pair that has gone does not lead to the next one.
+  std::uint32_t latest_slot = 0;
+
+ private:
+  void on_request(const std::shared_ptr<Request>& request);
+
+  std::vector<std::unique_ptr<Source>> acceptors_;
+};
+
+/// Gives the queue pairs of one engine their numbers, no two the same. All of it runs under the biased lock.
+class Switchboard {
+ public:
+  /// Keeps a number taken. It must not outlive the switchboard.
+  class Number {
+   public:
+    Number(Switchboard& board, std::uint32_t number) : value(number), board_(board) { board.taken_.insert(number); }
+    Number(const Number&) = delete;
+    Number& operator=(const Number&) = delete;
+    ~Number() { board_.taken_.erase(value); }
+
+    const std::uint32_t value;
+
+   private:
+    Switchboard& board_;
+  };
+
+  struct Place {
+    std::shared_ptr<Exchange> exchange;
+    std::uint32_t number;
+  };
+
+  [[nodiscard]] bool is_free(std::uint32_t number) const noexcept { return !taken_.contains(number); }
+  /// A free number for a queue pair that has a link, and one for a queue pair that peers have to find.
+  std::uint32_t find_number();
+  Place find_place(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only);
+
+ private:
+  std::optional<std::uint32_t> find_number_in(Exchange& exchange) const noexcept;
+
+  std::unordered_set<std::uint32_t> taken_;
+  std::uint32_t latest_ = 0;
+  std::vector<std::weak_ptr<Exchange>> exchanges_;
+};
+
+}  // namespace yonder::soft
