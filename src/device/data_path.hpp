@@ -1,0 +1,111 @@
+// How the connection tier moves data through a queue pair: one call down, and one call up.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/bytes.hpp"
+#include "yonder/rdma/work.hpp"
+
+namespace yonder::device {
+
+/// Four bytes that go in front of a Send's payload, as they lie in memory. They mean nothing to the device.
+using Prefix = std::uint32_t;
+
+/// One Send, Write, Read or atomic on one piece of memory. It is the only record of a request above the device,
+/// which reads it in place and keeps no pointer to it.
+struct Step {
+  struct Flags {
+    bool fenced : 1;       ///< This and the next are as in `rdma::SendRequest`.
+    bool unconfirmed : 1;  ///< Only on a Write.
+    bool prefixed : 1;     ///< A Send that starts with `prefix`.
+    bool deferrable : 1;   ///< A Send that may wait for the next one, or for the engine's next turn.
+    bool registered : 1;   ///< `local_key` is valid. Otherwise the memory may be used only within the call.
+  };
+
+  rdma::Opcode opcode;
+  Flags flags;
+  std::uint32_t local_key;
+  std::byte* data;
+  std::uint64_t size;  ///< Without the prefix. It is 8 for an atomic, and 0 only for a Send.
+  union {
+    std::uint32_t remote_key;
+    Prefix prefix;
+  };
+  std::uint32_t pieces;  ///< This and `owner` are the caller's own.
+  void* owner;
+  // The rest is set only for the opcodes that use it.
+  std::uint64_t remote_address;
+  std::uint64_t operand;
+  std::uint64_t compare;
+
+  [[nodiscard]] std::size_t prefix_size() const noexcept { return flags.prefixed ? sizeof(Prefix) : 0; }
+};
+
+/// The answer to a run of steps: the first `done` are finished, and the next `posted` have taken a send queue entry
+/// each. If any are left, the first of them needs registered memory, with a Send's prefix inside it.
+struct Submitted {
+  std::uint32_t done = 0;
+  std::uint32_t posted = 0;
+};
+
+struct Received {
+  enum class Status : std::uint8_t {
+    done,
+    nothing_yet,
+    too_long,   ///< It stays where it is.
+    must_poll,  ///< What comes next will arrive as a completion.
+  };
+  Status status = Status::must_poll;
+  Prefix prefix = 0;
+  std::size_t size = 0;  ///< Without the prefix; also with `too_long`.
+};
+
+/// That of an established reliable queue pair, for the one thread that uses its engine.
+class DataPath {
+ public:
+  /// Work request ids count on in this many low bits, and wrap around there.
+  static constexpr unsigned counted_bits = 19;
+  static constexpr std::uint64_t id_after(std::uint64_t id, std::uint64_t count) noexcept {
+    constexpr std::uint64_t mask = (std::uint64_t{1} << counted_bits) - 1;
+    return (id & ~mask) | ((id + count) & mask);
+  }
+
+  /// Takes steps in order, with one doorbell. The caller has checked them against the device's limits and
+  /// capabilities, and has a free send queue entry for each.
+  ///
+  /// Posted steps have ids from `first_id` on, and complete in order. The device chooses which of them report their
+  /// success, and that vouches for those before. It always reports a failure, and always comes to report on a step
+  /// that is not an inlined Send with a prefix. Of those, fewer than half the queue's depth stay unreported.
+  virtual Submitted submit(std::span<const Step> steps, std::uint64_t first_id) noexcept = 0;
+
+  /// A matched receive that ends within the call, with no receive request and no completion. It takes the next Send
+  /// if that has a prefix with none of the bits of `mask`, and all earlier ones have been polled. With `patient` it
+  /// polls the wire for a few microseconds first.
+  virtual Received receive(Prefix /*mask*/, std::byte* /*into*/, std::size_t /*room*/, bool /*patient*/) noexcept {
+    return {};
+  }
+
+  /// Receives come back without the application's help, so a Send that waits for one may outlast the peer's end.
+  virtual void expect_receives() noexcept {}
+
+  /// A hint that a Write will follow. The trip of its first cache line then overlaps the work in between.
+  void prefetch_for_write(std::uint32_t key, std::uint64_t address) const noexcept {
+    if (key == mapped_key_) claim_line(pointer_to(address + mapped_offset_));
+  }
+
+  /// A posted Send or Write of at most this many bytes, with its prefix, is copied by the post and needs no key.
+  std::uint32_t inline_size = 0;
+  /// It is a NIC: it sends what is posted with no help from this process, and `receive` never finds anything.
+  bool offloaded = false;
+
+ protected:
+  ~DataPath() = default;
+
+  /// Where the peer's memory of one key is mapped here, relative to its remote address.
+  std::uint32_t mapped_key_ = 0;
+  std::uint64_t mapped_offset_ = 0;
+};
+
+}  // namespace yonder::device
