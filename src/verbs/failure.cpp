@@ -139,6 +139,7 @@ Verdict judge(ibv_wc_status status, rdma::Opcode opcode) noexcept {
       return {Errc::peer_silent, "check the peer's host and the link, and that both ends have the same MTU"};
     case IBV_WC_RNR_RETRY_EXC_ERR:
       return {Errc::receiver_not_ready, "have the peer post receives sooner, or raise rnr_retry_count"};
+    case peer_takes_no_reads: return {Errc::unsupported, "the peer takes no reads or atomics"};
     case IBV_WC_BAD_RESP_ERR: return {Errc::protocol, "the peer's device answered wrongly; check its firmware"};
     default: return {Errc::device_failure, "see dmesg"};
   }

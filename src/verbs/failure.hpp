@@ -22,6 +22,9 @@ namespace yonder::verbs {
 [[gnu::cold]] Error address_error(std::string_view call, std::string_view device, const rdma::Endpoint& peer,
                                   int number);
 
+/// Our own status for a Read or atomic that was never posted. Only reliable datagrams, which verbs lacks, have it.
+inline constexpr ibv_wc_status peer_takes_no_reads = IBV_WC_REM_INV_RD_REQ_ERR;
+
 /// What a failed work completion means.
 struct Verdict {
   Errc code;

@@ -38,7 +38,6 @@ class Chain : public BasicChain<ibv_send_wr> {
 
 [[gnu::always_inline]] inline Errc QueuePair::append(Chain& chain, const rdma::SendRequest& request) noexcept {
   if (sends_->full()) return Errc::queue_full;
-  if (request.local.size() > limits.send_list_length) return Errc::invalid_argument;
   ibv_send_wr& native = chain.add(sends_->next_native_id());
   const std::uint64_t size = chain.add_pieces(request.local);
   native.send_flags =
@@ -217,12 +216,65 @@ rdma::Posted QueuePair::post_chain(std::span<const rdma::SendRequest> requests) 
   rdma::Posted posted;
   for (const rdma::SendRequest& request : requests) {
     if (chain.full()) submit(chain);
-    posted.error = append(chain, request);
+    const bool too_long = request.local.size() > limits.send_list_length && !sends_->full();
+    posted.error = too_long ? Errc::invalid_argument : append(chain, request);
     if (posted.error != Errc::ok) break;
     ++posted.count;
   }
   if (!chain.empty()) submit(chain);
   return posted;
+}
+
+device::Submitted QueuePair::submit(std::span<const device::Step> steps, std::uint64_t first_id) noexcept {
+  constexpr std::uint64_t bytes_per_report = 256 * 1024;
+  const auto inlined = [this](const device::Step& step) {
+    return step.opcode <= Opcode::write && step.size + step.prefix_size() <= inline_size;
+  };
+  std::uint32_t count = 0;
+  const device::Step* last_to_report = nullptr;
+  for (const device::Step& step : steps) {
+    if (!inlined(step) && (step.flags.prefixed || !step.flags.registered)) break;
+    if (!step.flags.prefixed) last_to_report = &step;
+    ++count;
+  }
+  const auto lock = engine().lock();
+  Chain chain;
+  std::uint64_t bytes = 0;
+  for (const device::Step& step : steps.first(count)) {
+    if (chain.full()) submit(chain);
+    bytes += step.size;
+    const bool signalled =
+        &step == last_to_report || bytes >= bytes_per_report || ++unreported_ >= limits.send_depth / 4;
+    if (signalled) bytes = unreported_ = 0;
+    const std::array pieces{
+        rdma::Piece{address_of(&step.prefix), static_cast<std::uint32_t>(step.prefix_size()), 0},
+        rdma::Piece{address_of(step.data), static_cast<std::uint32_t>(step.size), step.local_key}};
+    rdma::SendRequest request{.id = first_id,
+                              .opcode = step.opcode,
+                              .signalled = signalled,
+                              .inlined = inlined(step),
+                              .fenced = step.flags.fenced,
+                              .unconfirmed = step.flags.unconfirmed,
+                              .local = pieces};
+    first_id = id_after(first_id, 1);
+    if (step.opcode != Opcode::send) {
+      request.remote_key = step.remote_key;
+      request.remote_address = step.remote_address;
+    }
+    if (step.opcode > Opcode::read) request.operand = step.operand;
+    if (step.opcode == Opcode::compare_swap) request.compare = step.compare;
+    const Errc error = append(chain, request);
+    if (error == Errc::ok) continue;
+    if (!chain.empty()) submit(chain);
+    Entry& entry = sends_->push(request.id, step.opcode, true);
+    entry.done = state_ != State::error;
+    entry.status = error == Errc::unsupported ? peer_takes_no_reads : IBV_WC_LOC_QP_OP_ERR;
+    stop(completion_error(domain_->nic().name(), entry.status, step.opcode));
+    sends_->flush();
+    engine().stop_failed();
+  }
+  if (!chain.empty()) submit(chain);
+  return {0, count};
 }
 
 rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept {

@@ -28,6 +28,8 @@ QueuePair::QueuePair(std::shared_ptr<Engine> owner, const device::QueuePairSetup
   held_->receives = receives->native();
   if (shared_) held_->shared = shared_->native();
   create_native(setup.limits);
+  inline_size = limits.inline_size;
+  offloaded = true;
   facts_.local.number = queue_pair_number = native_->qp_num;
   sends_.emplace(*this, sends, limits.send_depth, !traits_.iwarp);
   receives_.emplace(*this, receives, limits.receive_depth, !traits_.iwarp);
@@ -48,7 +50,7 @@ void QueuePair::create_native(const rdma::QueueLimits& wanted) {
     attributes.recv_cq = held_->receives->queue.get();
     attributes.cap = {.max_send_wr = limits.send_depth * traits_.expansion,
                       .max_recv_wr = limits.receive_depth,
-                      .max_send_sge = limits.send_list_length,
+                      .max_send_sge = std::max(limits.send_list_length, 2U),  // A prefix is a piece.
                       .max_recv_sge = limits.receive_list_length,
                       .max_inline_data = limits.inline_size};
     attributes.qp_type = std::array{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD}[static_cast<std::size_t>(type)];

@@ -25,13 +25,14 @@ struct NativePair : Trouble {
 
 /// All of a queue pair but the way that it finds its peer: for that, see `LinkedPair` and `ManualPair`. Its
 /// requests are in post.cpp and bind.cpp.
-class QueuePair : public device::QueuePair, public Hook<Engine>, protected Client {
+class QueuePair : public device::QueuePair, public Hook<Engine>, protected Client, private device::DataPath {
  public:
   ~QueuePair() override;
 
   void disconnect() noexcept final;
   rdma::Posted post_send(std::span<const rdma::SendRequest> requests) noexcept final;
   rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept final;
+  device::DataPath* data_path() noexcept final { return this; }
   bool bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
             std::uint64_t id) final;
   bool invalidate(device::Window& window, std::uint64_t id) final;
@@ -91,6 +92,7 @@ class QueuePair : public device::QueuePair, public Hook<Engine>, protected Clien
  private:
   void fail(const Error& error) noexcept final { stop(error); }
   void suffer(const Damage& damage, const Error& error) noexcept final;
+  device::Submitted submit(std::span<const device::Step> steps, std::uint64_t first_id) noexcept final;
   void create_native(const rdma::QueueLimits& wanted);
 
   /// Whether it is a Send, Write or Read of one piece that needs no lock and no adapting. Alone, it skips the
@@ -107,7 +109,8 @@ class QueuePair : public device::QueuePair, public Hook<Engine>, protected Clien
   [[nodiscard]] int post_local(ibv_send_wr& request, std::uint64_t id, rdma::Opcode opcode) noexcept;
   void post_failed(std::string_view call, int error) noexcept;
 
-  BoundWindows windows_;  ///< Guarded by the domain's mutex.
+  std::uint32_t unreported_ = 0;  ///< Steps since the last signalled one.
+  BoundWindows windows_;          ///< Guarded by the domain's mutex.
 };
 
 }  // namespace yonder::verbs
