@@ -24,6 +24,8 @@ class Spinner {
     phase_ = Phase::working;
   }
 
+  [[nodiscard]] bool pays() const noexcept { return limit_ > 0 && (misses_ < patience || long_waits_ > 0); }
+
   bool should_sleep(std::uint64_t now) noexcept {
     if (phase_ == Phase::working) {
       tries_ = long_waits_ > 0 || misses_ < patience || std::has_single_bit(misses_) || misses_ % 128 == 0;

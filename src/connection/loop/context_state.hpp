@@ -74,6 +74,8 @@ class ContextState final : public Mailbox {
       if (worked || ++idle_turns % 4 == 0 || chores_due_) pace(worked || done());
     }
   }
+  /// Whether a wait may poll before it suspends. Not while that would keep another thread from this core.
+  [[nodiscard]] bool spinning_pays() const noexcept { return spinner_.pays(); }
   bool poll();
   int descriptor();
 
