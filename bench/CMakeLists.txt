@@ -16,3 +16,10 @@ foreach(source IN LISTS programs)
   add_executable(yonder-${name} ${source})
   target_link_libraries(yonder-${name} PRIVATE yonder_bench_arguments)
 endforeach()
+
+# These are built as a user's program is: on the shared library and its public headers alone.
+file(GLOB everyday_sources CONFIGURE_DEPENDS programs/everyday/*.cpp)
+add_executable(yonder-everyday ${everyday_sources})
+target_link_libraries(yonder-everyday PRIVATE yonder::yonder)
+target_compile_options(yonder-everyday PRIVATE $<$<CONFIG:Release>:-O2>)
+set_target_properties(yonder-everyday PROPERTIES UNITY_BUILD ${YONDER_UNITY})

@@ -56,8 +56,8 @@ def add_delay(stack: contextlib.ExitStack, hosts: list[Host], delay_ms: int) -> 
 
 
 @contextlib.contextmanager
-def two_hosts(delay_ms: int) -> Iterator[tuple[Host, Host]]:
-    """A client and a server on a link with an MTU of 1,500 bytes, and that delay in each direction."""
+def two_hosts(delay_ms: int, megabits: int | None = None) -> Iterator[tuple[Host, Host]]:
+    """A client and a server on a link with an MTU of 1,500 bytes, and that delay and rate in each direction."""
     if os.geteuid() != 0:
         raise Failure("making network namespaces needs root")
     with contextlib.ExitStack() as stack:
@@ -69,4 +69,7 @@ def two_hosts(delay_ms: int) -> Iterator[tuple[Host, Host]]:
         for host in (client, server):
             host.ip(f"address add {host.address}/24 dev wire")
             host.ip("link set wire mtu 1500 up")
+            if megabits:
+                shaper = f"qdisc add dev wire root tbf rate {megabits}mbit burst 64k latency 100ms"
+                run(["tc", "-n", host.namespace, *shaper.split()])
         yield client, server

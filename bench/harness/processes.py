@@ -63,15 +63,20 @@ def background(command: Command, environment: Environment = None) -> Iterator["s
             process.kill()
 
 
+def announced_address(server: "subprocess.Popen[str]") -> str:
+    """Waits for one of our servers to say where it listens."""
+    assert server.stderr is not None
+    line = str(server.stderr.readline()).strip()
+    if not line.startswith("listening on "):
+        raise Failure(f"{server.args!r} did not start: {line}")
+    return line.removeprefix("listening on ")
+
+
 @contextlib.contextmanager
 def announcing_server(command: Command) -> Iterator[str]:
     """Starts one of our servers, and gives the address that it announces."""
     with background(command) as process:
-        assert process.stderr is not None
-        line = process.stderr.readline().strip()
-        if not line.startswith("listening on "):
-            raise Failure(f"{' '.join(command)} did not start: {line}")
-        yield line.removeprefix("listening on ")
+        yield announced_address(process)
 
 
 def free_port() -> int:
@@ -80,9 +85,9 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def is_listening(port: int) -> bool:
-    """Asks the kernel, since a trial connection would use up a server that takes one client."""
-    rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines())
+def is_listening(port: int, process: int | str = "self") -> bool:
+    """In the network namespace of that process. A trial connection would use up a server that takes one client."""
+    rows = (line.split() for line in Path(f"/proc/{process}/net/tcp").read_text().splitlines())
     return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
 
 

@@ -97,6 +97,15 @@ def make_parser(description: str | None, duration: str | None, rounds: int = 5) 
     return parser
 
 
+def add_against(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="DIR",
+        help="another build, or an installed release, to run in turn with this one; prints new over old",
+    )
+
+
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 

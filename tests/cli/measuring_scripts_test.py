@@ -61,6 +61,25 @@ class MeasuringScripts(CommandTest):
     def test_compare_names_a_cell_that_it_does_not_have(self):
         self.expect_failure(run(sys.executable, SOURCE / "bench" / "compare", "shm/jump"), 2, "'shm/jump'")
 
+    def test_compare_gives_speeds_over_those_of_another_build(self):
+        (record,) = self.records("compare", "shm/read-lat", "--against", BUILD)
+        times = record["times_us"]
+        self.assertAlmostEqual(record["ratios"]["old"]["median"], times["old"][0] / times["yonder"][0])
+
+    def test_everyday_runs_each_program_and_its_twin(self):
+        cells = ["call/1/x3/,manager", "send/20K/,manager/deadline", "read/64", "write/1M/beside-calls/one-core"]
+        records = self.records("everyday", *cells, "shm/read-list/1M", "iwarp/cat,fs-cat/3K")
+        self.assertEqual(len({record["cell"] for record in records}), 15)
+        for record in records:
+            (ours,), (theirs,) = record["rounds"]["yonder"], record["rounds"]["reference"]
+            self.assertAlmostEqual(record["rate"]["reference"]["median"], theirs["mean_us"] / ours["mean_us"])
+            self.assertAlmostEqual(record["cpu"]["reference"]["median"], ours["cpu_us"] / theirs["cpu_us"])
+            self.assertEqual(record["reference"], "alone" if "beside-calls" in record["cell"] else "socket")
+
+    def test_everyday_names_what_is_wrong_with_a_cell(self):
+        for cell, cause in (("call", "a size"), ("call/big", "'big'"), ("shm/send/1/wan", "does not cross")):
+            self.expect_failure(run(sys.executable, SOURCE / "bench" / "everyday", cell), 2, cause)
+
     def test_a_cliff_is_a_steep_doubling_that_the_limit_does_not_share(self):
         cliffs = find_cliffs([1, 2, 4, 8], times=[2, 5, 15, 60], limit=[1, 1, 3, 6])
         self.assertEqual(cliffs, [Cliff(size=8, factor=4)])
