@@ -84,11 +84,13 @@ void ConnectionState::continue_closing() noexcept {
   if (peer_closed_ || abandoned_) return part();
   if (grace_timer_.pending()) return;
   progress_at_grace_ = inbox.progress();
-  context.set_timer(grace_timer_, Clock::now() + grace_time);
+  traffic_at_grace_ = traffic();
+  context.set_timer(grace_timer_, Clock::now() + grace_time + traffic_at_grace_.longest_stall());
 }
 
 void ConnectionState::on_grace_over() noexcept {
-  inbox.progress() == progress_at_grace_ ? part() : continue_closing();
+  const bool active = inbox.progress() != progress_at_grace_ || traffic().flowed_since(traffic_at_grace_);
+  active ? continue_closing() : part();
 }
 
 void ConnectionState::part() noexcept {

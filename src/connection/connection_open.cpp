@@ -224,7 +224,7 @@ void ConnectionState::on_heartbeat(const Transfer& probe, bool after_end) noexce
 void ConnectionState::on_keepalive() noexcept {
   const Clock::time_point now = Clock::now();
   const bool busy = std::exchange(progress_at_check_, outbox.progress()) != outbox.progress();
-  const Keepalive::Verdict verdict = keepalive_.check(now, busy);
+  const Keepalive::Verdict verdict = keepalive_.check(now, busy, traffic());
   if (verdict == Keepalive::Verdict::dead) {
     return fail(
         make_error(Errc::peer_silent,

@@ -61,6 +61,7 @@ class ConnectionState final : public Recipient, private Runnable {
   [[nodiscard]] std::uint64_t tag() const noexcept { return tag_; }
   /// Until the connection has ended.
   [[nodiscard]] rdma::QueuePair& pair() noexcept { return *pair_; }
+  [[nodiscard]] rdma::Traffic traffic() noexcept { return pair_ ? rdma::traffic_of(*pair_) : rdma::Traffic(); }
   [[nodiscard]] Buffer allocate(std::size_t size) const { return domain->pool.allocate(size, 64, domain); }
 
   [[nodiscard]] bool takes(const Transfer& transfer) const noexcept {
@@ -175,6 +176,7 @@ class ConnectionState final : public Recipient, private Runnable {
   bool end_confirmed_ = false;  ///< Our last message is known to have reached the peer.
   bool parting_ = false;        ///< We have disconnected as part of an orderly close.
   std::uint64_t progress_at_grace_ = 0;
+  rdma::Traffic traffic_at_grace_;
   /// Three accounts of the end, best first: our own, the device's, and a failed request's.
   std::optional<Error> own_cause_;
   std::optional<Error> device_cause_;

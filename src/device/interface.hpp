@@ -14,6 +14,7 @@
 
 #include "device/data_path.hpp"
 #include "device/shortcut.hpp"
+#include "device/traffic.hpp"
 #include "yonder/access.hpp"
 #include "yonder/error.hpp"
 #include "yonder/rdma/attributes.hpp"
@@ -179,6 +180,7 @@ class QueuePair : public Protected {
                     std::uint64_t id) = 0;
   virtual bool invalidate(Window& window, std::uint64_t id) = 0;
   virtual void assume_soft_peer() noexcept {}
+  [[nodiscard]] virtual Traffic traffic() const noexcept { return {}; }
   [[nodiscard]] virtual SocketAddress local_address() const noexcept = 0;
   [[nodiscard]] virtual SocketAddress peer_address() const noexcept { return peer; }
   [[nodiscard]] virtual Transport current_transport() const noexcept { return transport; }

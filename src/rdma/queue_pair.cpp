@@ -4,6 +4,7 @@
 #include "base/errors.hpp"
 #include "rdma/internals.hpp"
 #include "rdma/shortcut.hpp"
+#include "rdma/traffic.hpp"
 
 namespace yonder::rdma {
 namespace {
@@ -122,6 +123,8 @@ Posted QueuePair::post_receive(std::span<const ReceiveRequest> requests) noexcep
 }
 
 Shortcut* shortcut_of(QueuePair& pair) noexcept { return Internals::state(pair)->shortcut(); }
+
+Traffic traffic_of(QueuePair& pair) noexcept { return Internals::state(pair)->traffic(); }
 
 bool QueuePair::bind(MemoryWindow& window, const MemoryRegion& region, std::span<const std::byte> slice,
                      Access access, std::uint64_t id) {

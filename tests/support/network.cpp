@@ -92,6 +92,15 @@ void drop_packets(Dropped which, std::uint16_t port) {
   if (std::system(command.c_str()) != 0) cannot_run("nft failed: is the package nftables installed?");
 }
 
+void shape_loopback(unsigned kilobits_per_second) {
+  if (!in_private_network) throw std::logic_error("loopback is shaped only in a private network");
+  const std::string command =
+      "PATH=$PATH:/usr/sbin:/sbin; ip link set lo mtu 1500 gso_max_segs 1 && "
+      "tc qdisc add dev lo root tbf burst 4k latency 50ms rate " +
+      std::to_string(kilobits_per_second) + "kbit";
+  if (std::system(command.c_str()) != 0) cannot_run("tc failed: is the package iproute2 installed?");
+}
+
 bool become_nobody() {
   constexpr uid_t nobody = 65'534;
   if (geteuid() != 0) return false;

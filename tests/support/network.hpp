@@ -18,6 +18,9 @@ enum class Dropped : std::uint8_t { to_port, from_port, both_ways };
 /// Has nftables drop TCP packets from now on. Throws outside a private network.
 void drop_packets(Dropped which, std::uint16_t port);
 
+/// Limits loopback to this rate, which both directions share. Throws outside a private network.
+void shape_loopback(unsigned kilobits_per_second);
+
 /// Becomes a user with no privileges, if this process is root's. False if it is not.
 bool become_nobody();
 

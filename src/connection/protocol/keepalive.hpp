@@ -5,23 +5,32 @@
 #include <optional>
 
 #include "base/clock.hpp"
+#include "rdma/traffic.hpp"
 
 namespace yonder::detail {
 
 /// Decides when to read the peer's heartbeat, and when the peer is dead. The heartbeat is a count of milliseconds
 /// that a thread of the peer keeps up, so it stops with the process even if the memory still answers, and how far
-/// it has moved tells when the peer was last alive.
+/// it has moved tells when the peer was last alive. On a slow link the probe waits behind other bytes, and
+/// meanwhile their progress counts as life.
 class Keepalive {
  public:
   enum class Verdict : std::uint8_t { wait, probe, dead };
 
   Keepalive() = default;
-  Keepalive(Clock::duration limit, Clock::time_point now) noexcept : step_(limit / steps), alive_at_(now) {}
+  Keepalive(Clock::duration limit, Clock::time_point now) noexcept
+      : step_(limit / steps), alive_at_(now), checked_at_(now) {}
 
-  /// Call it at `next()`. `busy` says that other requests have completed since, behind which a probe may be
-  /// waiting.
-  Verdict check(Clock::time_point now, bool busy) noexcept {
-    if (now - alive_at_ < quiet_steps * step_ || (probing_ && busy)) {
+  /// Call it at `next()`. `busy` says that other requests have completed since the last call.
+  Verdict check(Clock::time_point now, bool busy, const rdma::Traffic& traffic = {}) noexcept {
+    // Acknowledgements count only while the link has a backlog: a stopped peer's kernel acknowledges the probe too.
+    const bool draining = traffic.acknowledged > traffic_.acknowledged && traffic.acknowledged < traffic_.sent;
+    const bool probe_is_queued =
+        probing_ && !stopped_ && (busy || draining || traffic.received > traffic_.received);
+    if (probe_is_queued) alive_at_ = std::max(alive_at_, checked_at_);
+    checked_at_ = now;
+    traffic_ = traffic;
+    if (probe_is_queued || now - alive_at_ < quiet_steps * step_) {
       doubts_ = 0;
       return Verdict::wait;
     }
@@ -30,14 +39,18 @@ class Keepalive {
     return probing_ ? Verdict::wait : Verdict::probe;
   }
 
-  void on_probe() noexcept { probing_ = true; }
+  void on_probe() noexcept {
+    probing_ = true;
+    probed_at_ = checked_at_;
+  }
 
   void on_heartbeat(Clock::time_point now, std::uint64_t heartbeat) noexcept {
     probing_ = false;
+    stopped_ = heartbeat_ == heartbeat && probed_at_ - seen_at_ >= quiet_steps * step_;
     if (heartbeat_ == heartbeat) return;
     const std::chrono::milliseconds advance(heartbeat_ ? std::min<std::uint64_t>(heartbeat - *heartbeat_, 1U << 30)
                                                        : 0);
-    alive_at_ = heartbeat_ ? std::min(now, seen_at_ + advance) : now;
+    alive_at_ = heartbeat_ ? std::clamp(seen_at_ + advance, alive_at_, now) : now;
     heartbeat_ = heartbeat;
     seen_at_ = now;
     doubts_ = 0;
@@ -45,7 +58,7 @@ class Keepalive {
 
   /// On a grid, so that many connections share one wake-up.
   [[nodiscard]] Clock::time_point next(Clock::time_point now) const noexcept {
-    const Clock::time_point earliest = std::max(now, alive_at_ + quiet_steps * step_);
+    const Clock::time_point earliest = probing_ ? now : std::max(now, alive_at_ + quiet_steps * step_);
     return earliest - earliest.time_since_epoch() % step_ + step_;
   }
 
@@ -56,10 +69,14 @@ class Keepalive {
 
   Clock::duration step_{};
   Clock::time_point alive_at_;
-  Clock::time_point seen_at_;
+  Clock::time_point checked_at_;
+  Clock::time_point probed_at_;
+  Clock::time_point seen_at_;  ///< When the heartbeat first had its present value.
+  rdma::Traffic traffic_;      ///< At the last check.
   std::optional<std::uint64_t> heartbeat_;
   int doubts_ = 0;
   bool probing_ = false;
+  bool stopped_ = false;  ///< The heartbeat stands still, so any traffic is only the work of the peer's NIC.
 };
 
 }  // namespace yonder::detail

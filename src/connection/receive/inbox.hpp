@@ -5,6 +5,7 @@
 #include "connection/receive/receive.hpp"
 #include "connection/receive/shared_receives.hpp"
 #include "rdma/shortcut.hpp"
+#include "rdma/traffic.hpp"
 
 namespace yonder::detail {
 
@@ -104,6 +105,7 @@ class Inbox {
   Receive* end_landing(Arrival& arrival) noexcept;
   void consider_fetching() noexcept;
   void on_idle() noexcept;
+  void await_overdue_fetch() noexcept;
   void on_fetch_overdue() noexcept;
 
   ConnectionState& connection_;
@@ -138,6 +140,7 @@ class Inbox {
   std::uint32_t landing_ = 0;  ///< Receives whose buffer a device has.
   std::uint64_t head_when_idle_began_ = 0;
   Timer idle_timer_ = Timer::calling<&Inbox::on_idle>(this);
+  rdma::Traffic traffic_when_overdue_;
   Timer overdue_timer_ = Timer::calling<&Inbox::on_fetch_overdue>(this);
 };
 

@@ -9,7 +9,7 @@ namespace {
 /// send before they receive do not wait for each other.
 constexpr std::chrono::milliseconds idle_time{1};
 /// A receive's deadline does not harm the connection, so one whose message is already landing gets this much
-/// longer.
+/// longer, and again for as long as bytes flow.
 constexpr std::chrono::milliseconds overdue_time{500};
 
 }  // namespace
@@ -134,7 +134,7 @@ void Inbox::on_idle() noexcept {
 void Inbox::interrupt(Receive& receive, Interruption why) noexcept {
   if (receive.landing && why != Interruption::abandoned) {
     if (receive.overdue != Interruption::deadline) receive.overdue = why;
-    if (why == Interruption::deadline) connection_.context.set_timer(overdue_timer_, Clock::now() + overdue_time);
+    if (why == Interruption::deadline) await_overdue_fetch();
     return;
   }
   if (receive.landing && receive.block->adopted()) {
@@ -147,7 +147,14 @@ void Inbox::interrupt(Receive& receive, Interruption why) noexcept {
   receive.fail(receive.error_for(why));
 }
 
+void Inbox::await_overdue_fetch() noexcept {
+  traffic_when_overdue_ = connection_.traffic();
+  connection_.context.set_timer(overdue_timer_,
+                                Clock::now() + overdue_time + traffic_when_overdue_.longest_stall());
+}
+
 void Inbox::on_fetch_overdue() noexcept {
+  if (landing_ > 0 && connection_.traffic().flowed_since(traffic_when_overdue_)) return await_overdue_fetch();
   waiting_.for_each([&](const Receive& receive) {
     if (receive.overdue == Interruption::deadline) connection_.fail(receive.error_for(Interruption::deadline));
   });

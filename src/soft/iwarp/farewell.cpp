@@ -46,7 +46,11 @@ bool Farewell::advance() noexcept {
   }
   if (sent_ == unsent_.size() && shutdown(socket_.get(), SHUT_WR) != 0) return true;
   // For TCP, MSG_TRUNC discards. A peer that has closed its side has stopped reading, too.
-  const ssize_t discarded = recv(socket_.get(), nullptr, 1 << 24, MSG_TRUNC | MSG_DONTWAIT);
+  std::array<std::byte, 16 << 10> unused;
+  ssize_t discarded = std::ssize(unused);
+  for (int i = 0; i < 1024 && discarded == std::ssize(unused); ++i) {
+    discarded = recv(socket_.get(), unused.data(), unused.size(), MSG_TRUNC | MSG_DONTWAIT);
+  }
   if (discarded == 0 || (discarded < 0 && errno != EAGAIN)) return true;
   int unacknowledged = 0;
   ioctl(socket_.get(), SIOCOUTQ, &unacknowledged);

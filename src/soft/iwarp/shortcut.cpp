@@ -56,6 +56,7 @@ bool Wire::await_frame(bool patient) noexcept {
     readable_ = std::cmp_equal(size, space.size());
     if (size > 0) {
       decoder_.received(static_cast<std::size_t>(size));
+      bytes_read_ += static_cast<std::size_t>(size);
       return resumed_ = true;
     }
     if (size == 0 || errno != EAGAIN) on_hang_up(size == 0 ? 0 : errno);

@@ -1,7 +1,9 @@
 #include "soft/iwarp/wire.hpp"
 
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "base/errors.hpp"
@@ -74,6 +76,27 @@ void Wire::nudge() noexcept {
   if (nudge_pause_ < std::chrono::seconds(2)) reactor_.set_timer(nudge_timer_, nudge_pause_);
 }
 
+/// Behind a proxy that buffers, the peer cannot tell from TCP that a long transfer is still arriving here.
+void Wire::show_life() noexcept {
+  if (std::exchange(written_when_silent_, bytes_written_) != bytes_written_) silent_since_ = reactor_.now();
+  if (reactor_.now() - silent_since_ < 1'000'000'000 || sending_ != Sending::nothing || !encoder_.empty()) return;
+  frame_empty_write();
+  dirty_ = true;
+}
+
+device::Traffic Wire::traffic() const noexcept {
+  int unread = 0;
+  int unacknowledged = 0;
+  tcp_info info{};
+  socklen_t length = sizeof(info);
+  ioctl(socket_.get(), SIOCINQ, &unread);
+  ioctl(socket_.get(), SIOCOUTQ, &unacknowledged);
+  getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &length);
+  return {bytes_read_ + static_cast<std::uint64_t>(unread), bytes_written_,
+          bytes_written_ - std::min(bytes_written_, static_cast<std::uint64_t>(unacknowledged)),
+          std::chrono::microseconds(info.tcpi_rtt)};
+}
+
 Wire::~Wire() {
   unwatch();
   if (farewell_ != nullptr) farewell_->forget_pair();
@@ -109,6 +132,7 @@ bool Wire::poll() noexcept {
   if (polls_to_skip_ > 0) return --polls_to_skip_, true;
   if (pair_.ready() && !waiting_send_ && (readable_ || resumed_ || reactor_.is_sole_talker(*this)) && receive()) {
     worked = true;
+    if (soft_peer_ && !decoder_.between_frames()) show_life();
     if (dirty_) after_input();
     count_lone_input();
   }
@@ -215,6 +239,7 @@ bool Wire::receive() noexcept {
     total += got;
     readable_ = got == direct.size() + gathered.size() || hung_up_ || send_failed_;
   }
+  bytes_read_ += total;
   if (total >= most_in_a_hurry) note_stream();
   if (waiting_send_) update_watch();
   return total > 0 || resumed;
@@ -261,7 +286,10 @@ bool Wire::send_list(bool cork) noexcept {
     activate();
     return false;
   }
-  if (size > 0) encoder_.consume(static_cast<std::size_t>(size));
+  if (size > 0) {
+    encoder_.consume(static_cast<std::size_t>(size));
+    bytes_written_ += static_cast<std::size_t>(size);
+  }
   if (std::cmp_greater_equal(size, most_in_a_hurry)) note_stream();
   if (encoder_.empty()) {
     holds_completed_ = false;

@@ -36,6 +36,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   void on_receive_overdue() noexcept override;
   bool close() noexcept override;
   void assume_soft_peer() noexcept override { soft_peer_ = true; }
+  [[nodiscard]] device::Traffic traffic() const noexcept override;
 
  private:
   /// The STag in our Read Requests. Offsets count from 0 through the request's list, which lets a Read scatter and
@@ -72,6 +73,7 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool send_list(bool cork = false) noexcept;
   void frame_empty_write() noexcept;
   void nudge() noexcept;
+  void show_life() noexcept;
   void on_hang_up(int error) noexcept;
   void update_watch() noexcept;
   /// Input is found by reading on every turn, so the socket is not watched.
@@ -148,6 +150,11 @@ class Wire final : public soft::Wire, private Decoder::Sink {
   bool send_failed_ = false;
   std::optional<Segment> waiting_send_;
   std::optional<Terminate> terminate_;
+
+  std::uint64_t bytes_read_ = 0;
+  std::uint64_t bytes_written_ = 0;
+  std::uint64_t written_when_silent_ = 0;
+  std::uint64_t silent_since_ = 0;
 
   ReplyHabit habit_;
   bool holds_proof_ = false;  ///< It is with the kernel, which sends it even if the process ends.

@@ -233,6 +233,11 @@ void QueuePair::assume_soft_peer() noexcept {
   if (wire_) wire_->assume_soft_peer();
 }
 
+device::Traffic QueuePair::traffic() const noexcept {
+  const BiasedLock::Guard guard(lock_);
+  return ready() ? wire_->traffic() : device::Traffic();
+}
+
 void QueuePair::on_timeout() noexcept {
   if (state_ == State::deserted) return fail_as_deserted();
   if (ready() && type == rdma::QueuePairType::reliable) return wire_->on_receive_overdue();

@@ -31,6 +31,7 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
             std::uint64_t id) override;
   bool invalidate(device::Window& window, std::uint64_t id) override;
   void assume_soft_peer() noexcept override;
+  [[nodiscard]] device::Traffic traffic() const noexcept override;
   [[nodiscard]] SocketAddress local_address() const noexcept override;
   [[nodiscard]] Transport current_transport() const noexcept override;
 

@@ -32,6 +32,7 @@ class Wire : public Source, public device::Shortcut {
   virtual bool close() noexcept = 0;
 
   virtual void assume_soft_peer() noexcept {}
+  [[nodiscard]] virtual device::Traffic traffic() const noexcept { return {}; }
   [[nodiscard]] virtual std::weak_ptr<Visitor> visitor() const noexcept { return {}; }
 
   void expect_receives() noexcept final {
