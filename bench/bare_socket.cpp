@@ -3,9 +3,12 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
+
+#include "cli/status.hpp"
 
 namespace yonder::bench {
 namespace {
@@ -20,7 +23,7 @@ sockaddr_in native(const Address& address) {
   return result;
 }
 
-cli::FileDescriptor open_socket() { return {socket(AF_INET, SOCK_STREAM, 0), "cannot open a socket"}; }
+Descriptor open_socket() { return {socket(AF_INET, SOCK_STREAM, 0), "cannot open a socket"}; }
 
 template <class Call>
 std::size_t until_ready(Call call) {
@@ -32,21 +35,21 @@ std::size_t until_ready(Call call) {
 
 }  // namespace
 
-BareSocket::BareSocket(cli::FileDescriptor socket, Waiting waiting)
+BareSocket::BareSocket(Descriptor socket, Waiting waiting)
     : socket_(std::move(socket)), flags_(waiting == Waiting::polled ? MSG_DONTWAIT : 0) {
   const int on = 1;
   checked(setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)), "cannot set TCP_NODELAY");
 }
 
 BareSocket BareSocket::connect(const Address& address, Waiting waiting) {
-  cli::FileDescriptor socket = open_socket();
+  Descriptor socket = open_socket();
   const sockaddr_in peer = native(address);
   checked(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&peer), sizeof(peer)), "cannot connect");
   return {std::move(socket), waiting};
 }
 
 BareSocket BareSocket::accept(const Address& address, Waiting waiting, const cli::ServerProcess::Ready& ready) {
-  const cli::FileDescriptor listener = open_socket();
+  const Descriptor listener = open_socket();
   sockaddr_in local = native(address);
   socklen_t length = sizeof(local);
   checked(bind(listener.get(), reinterpret_cast<sockaddr*>(&local), length), "cannot bind");

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <span>
 
-#include "cli/file_descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "cli/process.hpp"
 #include "yonder/address.hpp"
 
@@ -25,9 +25,9 @@ class BareSocket {
   void receive_all(std::span<std::byte> room) const;
 
  private:
-  BareSocket(cli::FileDescriptor socket, Waiting waiting);
+  BareSocket(Descriptor socket, Waiting waiting);
 
-  cli::FileDescriptor socket_;
+  Descriptor socket_;
   int flags_;
 };
 

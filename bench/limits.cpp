@@ -11,6 +11,7 @@
 #include "cli/bench/pattern.hpp"
 #include "cli/json.hpp"
 #include "cli/output.hpp"
+#include "cli/status.hpp"
 
 namespace yonder::bench {
 namespace {

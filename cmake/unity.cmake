@@ -18,6 +18,7 @@ endfunction()
 
 yonder_unify_folders(yonder_core)
 yonder_unify_folders(yonder_rest)
+yonder_unify_folders(yonder_nic)
 if(YONDER_TOOLS)
   yonder_unify_folders(yonder_commands)
 endif()

@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(tl-expected REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(yonder_isal REQUIRED IMPORTED_TARGET libisal)
 
@@ -9,16 +10,19 @@ file(GLOB_RECURSE yonder_rest_sources CONFIGURE_DEPENDS rdma/*.cpp manager/*.cpp
 set(private_libraries fmt::fmt PkgConfig::yonder_isal Threads::Threads ${CMAKE_DL_LIBS})
 if(YONDER_VERBS)
   pkg_check_modules(yonder_verbs REQUIRED IMPORTED_TARGET libibverbs librdmacm)
-  file(GLOB verbs_sources CONFIGURE_DEPENDS verbs/*.cpp)
-  list(FILTER verbs_sources EXCLUDE REGEX "/absent\\.cpp$")
-  list(APPEND yonder_rest_sources ${verbs_sources})
-  list(APPEND private_libraries PkgConfig::yonder_verbs)
+  file(GLOB yonder_nic_sources CONFIGURE_DEPENDS verbs/*.cpp)
+  list(FILTER yonder_nic_sources EXCLUDE REGEX "/absent\\.cpp$")
+  set(verbs_libraries PkgConfig::yonder_verbs)
 else()
-  list(APPEND yonder_rest_sources ${CMAKE_CURRENT_SOURCE_DIR}/verbs/absent.cpp)
+  set(yonder_nic_sources ${CMAKE_CURRENT_SOURCE_DIR}/verbs/absent.cpp)
+  set(verbs_libraries)
 endif()
 
-foreach(part yonder_core yonder_rest)
+# Only yonder_nic depends on YONDER_VERBS, so changing that recompiles nothing else.
+set(objects)
+foreach(part yonder_core yonder_rest yonder_nic)
   add_library(${part} OBJECT ${${part}_sources})
+  list(APPEND objects $<TARGET_OBJECTS:${part}>)
   set_target_properties(${part} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   # -O3 inlines rare paths and vectorises lists of one or two pieces, which makes small operations longer.
@@ -26,13 +30,19 @@ foreach(part yonder_core yonder_rest)
   target_include_directories(${part} PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${part} PRIVATE tl::expected ${private_libraries})
 endforeach()
+target_link_libraries(yonder_nic PRIVATE ${verbs_libraries})
+target_link_libraries(yonder_core PRIVATE nlohmann_json::nlohmann_json)
+# Optimising nlohmann-json fully takes long, and gains nothing here.
+set_source_files_properties(connection/statistics/report.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O1> SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
 # Under a sanitizer, only the core runs long enough to repay its optimising.
 if(YONDER_SANITIZE)
   target_compile_options(yonder_rest PRIVATE -O0)
+  target_compile_options(yonder_nic PRIVATE -O0)
 endif()
 
-add_library(yonder SHARED $<TARGET_OBJECTS:yonder_core> $<TARGET_OBJECTS:yonder_rest>)
-add_library(yonder_static STATIC $<TARGET_OBJECTS:yonder_core> $<TARGET_OBJECTS:yonder_rest>)
+add_library(yonder SHARED ${objects})
+add_library(yonder_static STATIC ${objects})
 # A minor release may add fields to option structs, so a program must not load it in place of its own.
 set_target_properties(yonder PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
@@ -44,5 +54,5 @@ foreach(library yonder yonder_static)
   target_compile_features(${library} PUBLIC cxx_std_20)
   target_include_directories(${library} PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_link_libraries(${library} PUBLIC tl::expected PRIVATE ${private_libraries})
+  target_link_libraries(${library} PUBLIC tl::expected PRIVATE ${private_libraries} ${verbs_libraries})
 endforeach()

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <netinet/udp.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -10,8 +11,8 @@
 #include <vector>
 
 #include "arguments.hpp"
+#include "base/descriptor.hpp"
 #include "cli/bench/meter.hpp"
-#include "cli/file_descriptor.hpp"
 #include "cli/json.hpp"
 #include "cli/status.hpp"
 #include "yonder/rdma.hpp"
@@ -144,7 +145,7 @@ struct Bare {
   }
   sockaddr* address() { return reinterpret_cast<sockaddr*>(&loopback); }
 
-  cli::FileDescriptor socket{::socket(AF_INET, SOCK_DGRAM, 0), "cannot open a socket"};
+  Descriptor socket{::socket(AF_INET, SOCK_DGRAM, 0), "cannot open a socket"};
   sockaddr_in loopback{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
   std::vector<std::byte> bytes;
   std::array<iovec, batch> parts{};

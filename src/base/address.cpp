@@ -50,6 +50,21 @@ bool is_ipv6_literal(std::string_view host) {
   return made_of(host, ":.%-_") && inet_pton(AF_INET6, std::string(take_until(host, '%')).c_str(), &parsed) == 1;
 }
 
+/// The kernel takes fe80::/10 only with an interface.
+bool lacks_zone(const SocketAddress& address) noexcept {
+  return address.ipv6 && address.ip[0] == 0xfe && (address.ip[1] & 0xc0) == 0x80 && address.scope == 0;
+}
+
+/// Leaves those that can be used, and throws if there are none.
+void drop_zoneless(std::vector<SocketAddress>& found) {
+  if (std::all_of(found.begin(), found.end(), lacks_zone)) {
+    throw make_error(Errc::invalid_argument,
+                     "{0} is link-local, and needs a zone; add the interface, as in [{0}%eth0]:{1}",
+                     found.front().host(), found.front().port);
+  }
+  std::erase_if(found, lacks_zone);
+}
+
 std::string join(std::string_view host, std::uint16_t port) {
   if (host.find(':') != std::string_view::npos) return fmt::format("[{}]:{}", host, port);
   return fmt::format("{}:{}", host, port);
@@ -150,7 +165,14 @@ Address Address::parse(std::string_view text, std::optional<std::uint16_t> defau
 std::optional<std::vector<SocketAddress>> resolve_numeric(const Address& address) {
   std::vector<SocketAddress> found;
   const std::string host = address.host.empty() ? "::" : address.host;
-  if (look_up(host.c_str(), std::to_string(address.port).c_str(), AI_NUMERICHOST, found) != 0) return {};
+  if (look_up(host.c_str(), std::to_string(address.port).c_str(), AI_NUMERICHOST, found) != 0) {
+    const std::size_t zone = host.find('%');
+    if (zone == std::string::npos || !is_ipv6_literal(host)) return {};
+    throw make_error(
+        Errc::name_not_found,
+        "cannot resolve '{}': a zone goes with a link-local address, and names an interface of this host", host);
+  }
+  drop_zoneless(found);
   return found;
 }
 
@@ -164,6 +186,7 @@ std::vector<SocketAddress> Address::resolve() const {
     throw make_error(Errc::name_not_found, "cannot resolve '{}': {}; check the name, or use a numeric address",
                      printable(host), gai_strerror(status));
   }
+  drop_zoneless(found);
   return found;
 }
 

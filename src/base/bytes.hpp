@@ -1,12 +1,14 @@
 // Big-endian fields. Callers check the length first.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <span>
 #include <string_view>
+#include <vector>
 
 namespace yonder {
 
@@ -114,5 +116,20 @@ class Reader {
  private:
   const std::byte* next_;
 };
+
+/// For a message that grows as it is written. `width` is 1 to 8.
+inline void append_big_endian(std::vector<std::byte>& bytes, std::uint64_t value, std::size_t width) {
+  std::array<std::byte, 8> whole{};
+  Writer(whole.data()).put<8>(value);
+  for (const std::byte part : std::span(whole).last(width)) bytes.push_back(part);
+}
+
+/// Removes a field of 1 to 8 bytes from the front.
+inline std::uint64_t take_big_endian(Bytes& bytes, std::size_t width) noexcept {
+  std::array<std::byte, 8> whole{};
+  Writer(whole.data() + whole.size() - width).put(bytes.first(width));
+  bytes = bytes.subspan(width);
+  return Reader(whole.data()).get<std::uint64_t>();
+}
 
 }  // namespace yonder

@@ -20,6 +20,12 @@ Descriptor::Descriptor(int result, std::string_view action) : number_(result) {
   }
 }
 
+Descriptor Descriptor::inheritable(int result, std::string_view action) {
+  Descriptor owned(result, action);
+  stop_withholding(result);
+  return owned;
+}
+
 Descriptor::~Descriptor() {
   if (number_ < 0) return;
   stop_withholding(number_);

@@ -15,6 +15,8 @@ class Descriptor {
   Descriptor() noexcept = default;
   /// Takes the result of a system call. If that is negative, it throws errno's error, with `action` in the message.
   Descriptor(int result, std::string_view action);
+  /// The same, for one that a forked child keeps.
+  static Descriptor inheritable(int result, std::string_view action);
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(number_, other.number_);

@@ -22,7 +22,7 @@ struct NativeAddress {
 /// An IPv4 address mapped into IPv6 becomes plain IPv4.
 SocketAddress from_native(const sockaddr* address) noexcept;
 
-/// Nothing if the host is a name. It never blocks.
+/// Nothing if the host is a name. It never blocks. Throws if a link-local address has no zone, or a wrong one.
 std::optional<std::vector<SocketAddress>> resolve_numeric(const Address& address);
 
 /// The range that a reserved source port is taken from, from the top down.

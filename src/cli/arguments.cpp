@@ -3,21 +3,70 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <sstream>
 
+#include "cli/output.hpp"
 #include "cli/status.hpp"
+#include "cli/suggestion.hpp"
 
 namespace yonder::cli {
 
 namespace {
 
-/// Where the options of the command that `arguments[1]` names end.
-int end_of_options(const CLI::App& command, int count, char** arguments) {
-  int next = 2;
-  while (next < count && arguments[next][0] == '-' && std::string_view(arguments[next]) != "--") {
-    const CLI::Option* option = command.get_option_no_throw(arguments[next]);
+using Words = std::vector<std::string>;
+
+/// Where the options of the command that `words[0]` names end.
+std::size_t end_of_options(const CLI::App& command, const Words& words) {
+  std::size_t next = 1;
+  while (next < words.size() && words[next].starts_with('-') && words[next] != "--") {
+    const CLI::Option* option = command.get_option_no_throw(words[next]);
     next += option != nullptr && option->get_items_expected_min() > 0 ? 2 : 1;
   }
-  return std::min(next, count);
+  return std::min(next, words.size());
+}
+
+Words command_names(const CLI::App& parent) {
+  Words names;
+  for (const CLI::App* command : parent.get_subcommands({})) names.push_back(command->get_name());
+  return names;
+}
+
+bool has_word(const Words& words, const std::string& word) { return std::ranges::find(words, word) != words.end(); }
+
+/// "; did you mean ...?" for the first word that is nearly a command or an option, or nothing.
+std::string suggestion_for(const CLI::App& program, const Words& words) {
+  const CLI::App* command = &program;
+  std::size_t depth = 0;
+  while (depth < words.size() && has_word(command_names(*command), words[depth])) {
+    command = command->get_subcommand(words[depth++]);
+  }
+  Words options;
+  for (const CLI::Option* option : command->get_options()) {
+    for (const std::string& name : option->get_lnames()) options.push_back("--" + name);
+  }
+  for (std::size_t i = depth; i < words.size(); ++i) {
+    const std::string word = words[i].substr(0, words[i].find('='));
+    if (has_word(options, word) || (i != depth && !word.starts_with("--"))) continue;
+    const auto name = nearest_name(word, word.starts_with("--") ? options : command_names(*command));
+    if (name) return fmt::format("; did you mean '{}'?", *name);
+  }
+  return {};
+}
+
+/// Turns `help COMMAND` into `COMMAND --help`, and refuses a command that there is not.
+void vet_command(const CLI::App& program, Words& words) {
+  if (!words.empty() && words[0] == "help") {
+    words.erase(words.begin());
+    words.emplace_back("--help");
+  }
+  Words names = command_names(program);
+  if (words.empty() || words[0].starts_with('-') || has_word(names, words[0])) return;
+  if (words[0] == "help") return vet_command(program, words);
+  names.emplace_back("help");
+  const auto name = nearest_name(words[0], names);
+  throw UsageError(fmt::format("there is no command '{}'; {}", words[0],
+                               name ? fmt::format("did you mean '{}'?", *name) : "see --help"));
 }
 
 }  // namespace
@@ -32,7 +81,7 @@ int Command::run(int count, char** arguments, void (*declare)(Command& program))
   app.set_version_flag("--version", "yonder " YONDER_VERSION);
   app.require_subcommand(0, 1);
   app.footer(
-      "'yonder COMMAND --help' shows a command's options and examples.\n\n"
+      "'yonder help COMMAND' shows a command's options and examples.\n\n"
       "Examples:\n"
       "  yonder info                                    what works on this host\n"
       "  yonder bench                                   how fast it is");
@@ -40,21 +89,28 @@ int Command::run(int count, char** arguments, void (*declare)(Command& program))
   Command program(app, shared);
   declare(program);
 
+  Words words(arguments + std::min(count, 1), arguments + count);
+  vet_command(app, words);
   // CLI11 would look into the words, for other commands and for a second `--`.
-  for (const auto& [command, words] : shared.passing) {
-    if (count < 2 || command->get_name() != arguments[1]) continue;
-    const int end = end_of_options(*command, count, arguments);
-    const bool marked = end < count && std::string_view(arguments[end]) == "--";
-    words->assign(arguments + end + (marked ? 1 : 0), arguments + count);
-    count = end;
+  for (const auto& [command, passed] : shared.passing) {
+    if (words.empty() || command->get_name() != words[0]) continue;
+    const auto end = words.begin() + static_cast<std::ptrdiff_t>(end_of_options(*command, words));
+    passed->assign(end + (end != words.end() && *end == "--" ? 1 : 0), words.end());
+    words.erase(end, words.end());
   }
 
   try {
-    app.parse(count, arguments);
+    app.parse(Words(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
-    return app.exit(request);
+    std::ostringstream text;
+    app.exit(request, text);
+    print_buffered(text.str());
+    return exit_done;
   } catch (const CLI::ParseError& error) {
-    throw UsageError(fmt::format("{}; see --help", error.what()));
+    const std::string suggestion = suggestion_for(app, words);
+    throw UsageError(error.what() + (suggestion.empty() ? "; see --help" : suggestion));
+  } catch (const UsageError& error) {
+    throw UsageError(error.what() + suggestion_for(app, words));
   }
   if (shared.action) return shared.action();
   std::fputs(app.help().c_str(), stderr);
@@ -74,7 +130,7 @@ void Command::option(Text name, Text kind, std::function<void(Text)> store, Text
     try {
       store(text);
     } catch (const UsageError& error) {
-      throw UsageError(fmt::format("{}: {}", name, error.what()));
+      throw UsageError(fmt::format("{}: {}", name.substr(name.find(',') + 1), error.what()));
     }
   };
   if (!repeated) {

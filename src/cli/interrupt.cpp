@@ -21,6 +21,17 @@ void on_signal(int /*number*/) {
 
 }  // namespace
 
+bool is_ignored(int signal) noexcept {
+  struct sigaction present{};
+  return sigaction(signal, nullptr, &present) == 0 && present.sa_handler == SIG_IGN;
+}
+
+std::vector<int> interrupting_signals() {
+  std::vector<int> signals{SIGINT, SIGTERM, SIGHUP};
+  std::erase_if(signals, is_ignored);
+  return signals;
+}
+
 bool interrupted() noexcept { return signalled; }
 
 void throw_if_interrupted() {
@@ -32,7 +43,7 @@ StopOnInterrupt::StopOnInterrupt(Context& context) {
   struct sigaction action{};
   action.sa_handler = on_signal;
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+  for (const int number : interrupting_signals()) sigaction(number, &action, nullptr);
 }
 
 StopOnInterrupt::~StopOnInterrupt() { running = nullptr; }

@@ -17,8 +17,13 @@ std::string terminal_text(std::string_view text) {
   return safe;
 }
 
+void print_buffered(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  if (std::ferror(stdout) != 0) throw_errno("cannot write to standard output");
+}
+
 void print_line(std::string_view line) {
-  fmt::print("{}\n", line);
+  print_buffered(fmt::format("{}\n", line));
   checked(std::fflush(stdout), "cannot write to standard output");
 }
 

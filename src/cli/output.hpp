@@ -8,6 +8,9 @@ namespace yonder::cli {
 /// Text from a user or a peer, made safe for a terminal: all but printable ASCII becomes \xNN.
 std::string terminal_text(std::string_view text);
 
+/// Data for standard output, which `run_program` flushes at the latest. Throws if it cannot be written.
+void print_buffered(std::string_view text);
+
 /// One line of data, to standard output, at once. Throws if it cannot be written.
 void print_line(std::string_view line);
 

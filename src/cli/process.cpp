@@ -5,13 +5,15 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
 #include <climits>
 #include <csignal>
 #include <vector>
 
-#include "cli/file_descriptor.hpp"
+#include "base/descriptor.hpp"
+#include "cli/status.hpp"
 #include "cli/units.hpp"
 
 namespace yonder::cli {
@@ -19,11 +21,11 @@ namespace {
 
 constexpr char failure_mark = '!';
 
-[[noreturn]] void be_server(pid_t parent, FileDescriptor& pipe, unsigned cpu,
+[[noreturn]] void be_server(pid_t parent, Descriptor& pipe, unsigned cpu,
                             const std::function<void(const ServerProcess::Ready&)>& serve) noexcept {
   const auto answer = [&](std::string_view text) {
     if (write(pipe.get(), text.data(), text.size()) < 0) _exit(exit_failed);
-    pipe.close();
+    pipe = {};
   };
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent) _exit(exit_failed);
   try {
@@ -67,16 +69,13 @@ ServerProcess::ServerProcess(unsigned cpu, const std::function<void(const Ready&
   constexpr const char* action = "cannot start the server's process";
   std::array<int, 2> ends{};
   checked(pipe2(ends.data(), O_CLOEXEC), action);
-  FileDescriptor from_child(ends[0], action);
-  FileDescriptor to_parent(ends[1], action);
+  const Descriptor from_child(ends[0], action);
+  Descriptor to_parent = Descriptor::inheritable(ends[1], action);
   const pid_t parent = getpid();
   id_ = checked(fork(), action);
-  if (id_ == 0) {
-    from_child.close();
-    be_server(parent, to_parent, cpu, serve);
-  }
+  if (id_ == 0) be_server(parent, to_parent, cpu, serve);
 
-  to_parent.close();
+  to_parent = {};
   std::array<char, PIPE_BUF> answer{};
   const ssize_t length = read(from_child.get(), answer.data(), answer.size() - 1);
   if (length <= 0 || answer[0] == failure_mark) {

@@ -16,10 +16,8 @@ struct UsageError : std::runtime_error {
 };
 
 /// Runs a program's body and gives its exit status. What the body throws is printed after "`program`: ".
+/// Within it, a write to a closed pipe or beyond `ulimit -f` fails with its errno.
 int run_program(std::string_view program, const std::function<int()>& body);
-
-/// From now on, a closed pipe or a limit on file size fails a write, instead of killing the process in silence.
-void report_failed_writes();
 
 [[noreturn]] void throw_errno(const char* action);
 

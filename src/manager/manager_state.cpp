@@ -42,7 +42,7 @@ ManagerState::ManagerState(const ManagerConfig& given)
       config(own_copy(given)),
       domain(given.domain) {
   try {
-    workers.start(config.workers);
+    workers.start(config.workers, config.workers);
     loops_.reserve(config.threads);
     while (loops_.size() < config.threads) loops_.push_back(std::make_unique<ManagerLoop>(*this, loops_.size()));
   } catch (...) {

@@ -3,8 +3,8 @@
 #include <atomic>
 
 #include "base/fork.hpp"
+#include "base/thread_pool.hpp"
 #include "manager/manager_loop.hpp"
-#include "manager/workers.hpp"
 
 namespace yonder::detail {
 
@@ -18,7 +18,7 @@ class ManagerState {
   static Error ended_error() noexcept { return {Errc::cancelled, "the manager was destroyed", Scope::connection}; }
 
   [[nodiscard]] bool on_own_loop() const noexcept;
-  [[nodiscard]] bool on_own_thread() const noexcept { return on_own_loop() || Workers::current() == &workers; }
+  [[nodiscard]] bool on_own_thread() const noexcept { return on_own_loop() || workers.owns_this_thread(); }
   /// Each in turn, for new connections.
   ManagerLoop& next_loop() noexcept;
   ManagerLoop& loop_for(CallKind kind, ConnectionId id) noexcept;
@@ -46,7 +46,7 @@ class ManagerState {
   const Domain domain;
   const Meter meter;
   Directory directory;
-  Workers workers;
+  ThreadPool workers{"yonder-worker"};
 
  private:
   std::atomic<bool> ending_ = false;   ///< Relaxed: it only picks an error's words.

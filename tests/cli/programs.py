@@ -17,6 +17,9 @@ BUILD = Path(os.environ.get("YONDER_BUILD", SOURCE / "build")).resolve()
 YONDER = BUILD / "bin" / "yonder"
 PATIENCE = 120  # Seconds. Only a failing test waits this long.
 
+# Commands leave alone a signal that they inherit as ignored, as SIGINT is if a script runs us in the background.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def run(*command, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": PATIENCE, **options}

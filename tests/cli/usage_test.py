@@ -1,10 +1,15 @@
 """What every command does with wrong usage and with peers that are not there."""
 
+import os
 import re
 import shlex
+import signal
 import socket
+import subprocess
+import tempfile
+from pathlib import Path
 
-from programs import SOURCE, YONDER, CommandTest, main, run
+from programs import PATIENCE, SOURCE, YONDER, CommandTest, main, run
 
 COMMANDS = ["bench", "ping", "info"]
 CLIENTS = [("bench", "send-lat"), ("ping",)]
@@ -56,6 +61,15 @@ class Usage(CommandTest):
             ("ping 127.0.0.1:1 --size 2M", "--size: '2M'"),
             ("ping 127.0.0.1:1 --size '\x1b[2J'", r"'\x1b[2J'"),
             ("info ::1:1", "'::1:1'"),
+            ("ping 127.0.0.1:1 -c 0", "yonder: --count: '0'"),
+            ("pnig 127.0.0.1:1", "there is no command 'pnig'; did you mean 'ping'?"),
+            ("help benhc", "did you mean 'bench'?"),
+            ("hlep", "did you mean 'help'?"),
+            ("rep", "did you mean 'replay'?"),
+            ("xyzzy", "there is no command 'xyzzy'; see --help"),
+            ("bench clustre", "did you mean 'cluster'?"),
+            ("bench cluster --node=2", "did you mean '--nodes'?"),
+            ("ping 127.0.0.1:1 --cuont 1", "did you mean '--count'?"),
         ]:
             with self.subTest(line=line):
                 done = run(YONDER, *shlex.split(line))
@@ -95,6 +109,60 @@ class Usage(CommandTest):
             self.expect_failure(
                 run(YONDER, "bench", "read-lat", "--duration", "1ms", stdout=full), 1, "No space left"
             )
+
+    def test_help_is_a_command_too(self):
+        for words in ((), ("ping",), ("run",), ("bench", "cluster")):
+            self.assertEqual(self.succeed(YONDER, "help", *words), self.succeed(YONDER, *words, "--help"))
+
+    def test_ping_takes_the_short_options_of_ping(self):
+        _, address = self.start_server("ping")
+        short = self.succeed(YONDER, "ping", "-c", 3, "-s", 20, "-i", 0, "--verbose", address).splitlines()
+        long = self.succeed(YONDER, "ping", "--count", 3, "--size", 20, "--verbose", address).splitlines()
+        self.assertEqual(len(short), len(long))
+        self.assertGreaterEqual(len(short), 3)
+
+    def test_a_link_local_address_needs_its_zone(self):
+        if run(*WITHOUT_NETWORK, "true").returncode != 0:
+            self.skipTest("this user may not make a network namespace")
+        advice = re.escape("needs a zone; add the interface, as in [fe80::1%eth0]:7")
+        self.expect_clients_to_fail("[fe80::1]:7", advice, before=WITHOUT_NETWORK)
+        self.expect_failure(run(*WITHOUT_NETWORK, YONDER, "ping", "--listen", "[fe80::1]:7"), 1, advice)
+        self.expect_clients_to_fail("[fe80::1%absent]:7", "names an interface", before=WITHOUT_NETWORK)
+
+    def test_whatever_stops_the_output_gives_status_1_and_the_cause(self):
+        _, address = self.start_server("ping")
+        reader, unread = os.pipe()
+        os.close(reader)
+        self.addCleanup(os.close, unread)
+        with open("/dev/full", "w") as full, tempfile.TemporaryFile() as long_file:
+            # The limit leaves room for the pool, and this file is beyond it.
+            long_file.seek(1 << 40)
+            for before, output, cause in [
+                ((), full, "No space left"),
+                ((), unread, "Broken pipe"),
+                (("prlimit", f"--fsize={1 << 39}"), long_file, "File too large"),
+                (("sh", "-c", 'exec "$@" >&-', "sh"), None, "Bad file descriptor"),
+            ]:
+                for words in (("--version",), ("--help",), ("help", "fs"), ("info",), ("ping", "-c", 1, address)):
+                    with self.subTest(cause=cause, words=words):
+                        done = run(*before, YONDER, *words, stdout=output)
+                        self.expect_failure(done, 1, f"cannot write to standard output: {cause}")
+
+    def test_a_signal_that_was_ignored_stays_ignored(self):
+        for ignored, other in ((signal.SIGHUP, signal.SIGINT), (signal.SIGINT, signal.SIGHUP)):
+            before = ("env", "--default-signal", f"--ignore-signal={ignored.name}")
+            command = [*before, YONDER, "ping", "--listen", "127.0.0.1:0"]
+            with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+                try:
+                    address = server.stderr.readline().split()[-1]
+                    mask = re.search(r"SigIgn:\s*(\w+)", Path(f"/proc/{server.pid}/status").read_text())[1]
+                    self.assertEqual(int(mask, 16) & 0xFFFF, 1 << ignored - 1)
+                    server.send_signal(ignored)
+                    self.succeed(YONDER, "ping", "-c", 1, address)
+                    server.send_signal(other)
+                    self.assertEqual(server.wait(PATIENCE), 0)
+                finally:
+                    server.kill()
 
 
 if __name__ == "__main__":

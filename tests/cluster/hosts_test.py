@@ -6,11 +6,12 @@ The test runs inside new user, mount and network namespaces, so it needs no root
 import json
 import os
 import shutil
+import subprocess
 import sys
 import unittest
 from pathlib import Path
 
-from programs import YONDER, CommandTest, main, run
+from programs import PATIENCE, YONDER, CommandTest, main, run
 
 RANKS = 8
 ISOLATE = ["unshare", "--map-root-user", "--mount", "--net"]
@@ -106,6 +107,56 @@ class Hosts(CommandTest):
         options = ("--pattern", "multicast", "--device", "soft", "--duration", "100ms", "--rate", "100K")
         nodes = self.results("bench", "cluster", "--nodes", 3, *options)
         self.assertEqual([node["received"] for node in nodes], [0, 10, 10])
+
+    def test_a_link_that_carries_nothing_fails_the_test_on_ud(self):
+        self.drop(2, 1, "")
+        done = self.mpirun(3, "--type", "ud", "--duration", "50ms", "--rate", "100K")
+        self.assertNotEqual(done.returncode, 0)
+        self.assertIn("rank 1: nothing arrived from rank 2", done.stderr)
+
+    def by_hand(self, places, *options):
+        """Each place is a rank's host, and the address at which it finds rank 0. Gives how rank 0 ended."""
+        cluster = (
+            YONDER,
+            "bench",
+            "cluster",
+            "--device",
+            "soft",
+            "--duration",
+            "100ms",
+            "--rate",
+            "100K",
+            "--json",
+        )
+        ranks = []
+        for rank, (host, meet) in enumerate(places):
+            place = ("--nodes", len(places), "--rank", rank, "--meet", meet, "--listen", ":7475", "--size", "1K")
+            command = [str(word) for word in ("ip", "netns", "exec", host, *cluster, *place, *options)]
+            ranks.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+            self.addCleanup(ranks[-1].kill)
+        outputs = [rank.communicate(timeout=PATIENCE) for rank in ranks]
+        return subprocess.CompletedProcess([], ranks[0].returncode, *outputs[0])
+
+    def test_ranks_that_met_over_loopback_give_out_the_address_that_the_others_reached(self):
+        # This address comes before the right one, and no other host has a route to it.
+        decoy = ("ip", "-n", "host0", "address")
+        self.succeed(*decoy, "add", "198.51.100.1/32", "dev", "lo")
+        self.addCleanup(self.succeed, *decoy, "del", "198.51.100.1/32", "dev", "lo")
+        places = [("host0", "127.0.1.1")] * 2 + [("host1", address_of(0))] * 2
+        for kind in ("rc", "ud"):
+            done = self.by_hand(places, "--type", kind)
+            self.assertEqual(done.returncode, 0, done.stderr)
+            for node in map(json.loads, done.stdout.splitlines()):
+                self.assertEqual(sum(rate > 0 for rate in node["from_mb_per_s"]), 3)
+
+    def test_a_host_with_only_a_link_local_address_says_so(self):
+        for line in ("netns add near", "netns add far", "link add wire netns near type veth peer wire netns far"):
+            self.succeed("ip", *line.split())
+        for host, address in (("near", "fe80::1/64"), ("far", "fe80::2/64")):
+            for line in ("link set lo up", f"address add {address} dev wire nodad", "link set wire up"):
+                self.succeed("ip", "-n", host, *line.split())
+        done = self.by_hand([("near", "[fe80::1%wire]"), ("far", "[fe80::1%wire]")])
+        self.expect_failure(done, 1, "its host has no address that the other hosts can use")
 
 
 if __name__ == "__main__":

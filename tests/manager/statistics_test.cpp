@@ -183,12 +183,9 @@ TEST(Counters, ShareAValueByNameAndLabelsForAsLongAsOneLives) {
     ASSERT_EQ(read.size(), 2U);
     EXPECT_EQ(std::tuple(read[1].name, read[1].help, read[1].value), std::tuple("hits", "Help.", 8));
     first.reset();
-    expect_mentions(
-        statistics_report(),
-        R"("counters":[{"name":"depth","help":"Help.","kind":"level","labels":{"bytes":"\u005cxc0\u005cx80",)"
-        R"("text":"\u0022\u005c\u000a )"
-        "\xc3\xa9"
-        R"("},"value":3}]})");
+    expect_mentions(statistics_report(),
+                    R"("counters":[{"name":"depth","help":"Help.","kind":"level","labels":{"bytes":"\\xc0\\x80",)"
+                    R"("text":"\"\\\n \u00e9"},"value":3}]})");
   });
 }
 

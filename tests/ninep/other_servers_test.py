@@ -172,6 +172,20 @@ class AnyServer(ExportTest):
         self.address = "iwarp://" + Listening(self, accept_iwarp, listen_only).address
         self.expect_failure(self.try_fs("ls", "--timeout", "300ms"), 1, "300 ms")
 
+    def test_a_listing_ends_at_a_gibibyte(self):
+        # With short names, the limit on entries would come first.
+        entry = pack("BIQQBs", 0, 0, 0, 0, 8, "n" * 4000)
+        most = pack("d", entry * 260)[: -len(entry)]
+        offsets = []
+
+        def readdir(fid, offset, count):
+            offsets.append(offset)
+            return most + pack("BIQQBs", 0, 0, 0, offset + 1, 8, "n" * 4000)
+
+        self.mock([], version=lambda size, name: pack("Is", size, name), readdir=readdir)
+        self.expect_failure(self.try_fs("ls", "--message-size", "1M"), 1, "its listing is larger than 1 GiB")
+        self.assertEqual(len(offsets), (1 << 30) // (260 * len(entry)) + 1)
+
 
 if __name__ == "__main__":
     main()

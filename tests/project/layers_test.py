@@ -17,7 +17,7 @@ BELOW = {
     "offload": {"base"},
     "ninep": {"base"},
     "dropin": {"base", "rdma"},
-    "cli": set(),
+    "cli": {"base"},
 }
 QUEUE_TIER = {"base", "device", "soft", "verbs", "rdma"}
 CONNECTION_HEADERS = {
@@ -59,7 +59,7 @@ class Layers(unittest.TestCase):
     def test_public_headers_examples_and_benchmarks_see_nothing_private(self):
         for folder in ("include", "examples"):
             self.forbid(folder, lambda name: layer_of(name) in BELOW)
-        self.forbid("bench", lambda name: layer_of(name) in BELOW.keys() - {"cli"})
+        self.forbid("bench", lambda name: layer_of(name) in BELOW.keys() - {"base", "cli"})
         for folder in ("examples", "bench", "src/cli"):
             self.forbid(folder, lambda name: name.startswith("yonder/detail/"))
 

@@ -188,6 +188,22 @@ class Cat(ToolTest):
             [line.split()[:2] for line in lines[1:]], [[s, t] for s in ("file", "pipe") for t in TRANSPORTS]
         )
 
+    def test_under_nohup_it_receives_and_sends_nothing(self):
+        content = noise(MIB + 1)
+        with open(os.devnull, "wb") as as_nohup_leaves_it:
+            streams = {"stdin": as_nohup_leaves_it, "stdout": self.folder / "out", "before": ["nohup"]}
+            listener, address = self.spawn_listener("cat", **streams)
+        listener.send_signal(signal.SIGHUP)
+        self.expect_end(self.spawn("cat", address, stdin=self.file("in", content), stdout=self.folder / "back"), 0)
+        self.expect_end(listener, 0)
+        self.assertTrue((self.folder / "out").read_bytes() == content)
+        self.assertEqual((self.folder / "back").read_bytes(), b"")
+
+    def test_a_stream_that_is_not_open_is_refused_before_a_peer_is_met(self):
+        for redirection, stream in (("<&-", "input"), (">&-", "output"), (f"0>{self.folder}/file", "input")):
+            done = run("sh", "-c", f'exec "$0" cat --listen 127.0.0.1:0 {redirection}', YONDER)
+            self.expect_failure(done, 1, f"^yonder: cannot use standard {stream}")
+
 
 if __name__ == "__main__":
     main()

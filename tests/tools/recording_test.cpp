@@ -8,6 +8,7 @@
 #include "cli/recording/faults.hpp"
 #include "cli/recording/reader.hpp"
 #include "cli/recording/writer.hpp"
+#include "cli/status.hpp"
 #include "cli/units.hpp"
 #include "unit/seeded.hpp"
 
@@ -48,7 +49,7 @@ class RandomRecording {
     }
   }
 
-  FileDescriptor file{memfd_create("recording", MFD_CLOEXEC), "memfd_create"};
+  Descriptor file{memfd_create("recording", MFD_CLOEXEC), "memfd_create"};
   std::string path = fmt::format("/proc/self/fd/{}", file.get());
   std::array<Entry, 8> entries;
 };

@@ -1,7 +1,9 @@
 """yonder replay, on the recordings of earlier releases, on mooshika's, and on bad ones."""
 
+import gzip
 import json
 import re
+import shlex
 import struct
 
 from fixtures import CLIENT, RECORDINGS, SERVER, ToolTest, ninep_conversation, noise
@@ -17,6 +19,25 @@ def pcap(packets, link=RAW_IP, snap=65535, order="<"):
     """`packets` has the kept bytes and the full length of each."""
     header = struct.pack(order + "IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, snap, link)
     return header + b"".join(struct.pack(order + "IIII", 1, 0, len(kept), size) + kept for kept, size in packets)
+
+
+def packets_of(content):
+    place = 24
+    while place < len(content):
+        size = struct.unpack_from("<I", content, place + 8)[0]
+        yield content[place + 16 : place + 16 + size], size
+        place += 16 + size
+
+
+def pcapng_block(kind, layout, *fields, data=b"", order="<"):
+    body = struct.pack(order + layout, *fields) + data + bytes(-len(data) % 4)
+    length = struct.pack(order + "I", 12 + len(body))
+    return struct.pack(order + "I", kind) + length + body + length
+
+
+def pcapng_section(links, order="<"):
+    header = pcapng_block(0x0A0D0D0A, "IHHq", 0x1A2B3C4D, 1, 0, -1, order=order)
+    return header + b"".join(pcapng_block(1, "HHI", link, 0, 0, order=order) for link in links)
 
 
 def rmitm_packets(conversation, truncate=4096, early_release=False, client_port=40000):
@@ -173,6 +194,49 @@ class Replay(ToolTest):
             self.assertIn(f"Examples:\n  yonder {command}", text)
             for option in re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE):
                 self.assertIn(f"`{option}", (SOURCE / "docs" / page).read_text())
+
+    def test_what_wiresharks_tools_save_plays_or_is_refused_with_the_remedy(self):
+        saved, new = self.folder / "saved", self.folder / "new"
+        for form in ("nsecpcap", "modpcap", "pcapng"):
+            self.wireshark("editcap", "-F", form, VERSION_1, saved)
+            self.expect_recording_of(saved, CONVERSATION, sides=[SERVER])
+        self.wireshark("editcap", "-F", "nsecpcap", "-t", "1000", VERSION_1, saved)
+        self.wireshark("mergecap", "-I", "none", "-w", new, VERSION_1, saved)
+        for number in "12":
+            self.expect_recording_of(new, CONVERSATION, "--connection", number, "--pace", sides=[SERVER])
+
+        self.wireshark("mergecap", "-w", saved, VERSION_1, self.file("other", pcap([(bytes(60), 60)], ETHERNET)))
+        for path, cause in ((saved, "foreign packet"), (self.file("gz", gzip.compress(new.read_bytes())), "gzip")):
+            done = run(YONDER, "replay", path, "--listen", "0")
+            self.expect_failure(done, 1, cause)
+            remedy = shlex.split(done.stderr.split("with: ")[1])
+            self.wireshark(*({"FILE": path, "NEW": self.folder / "mended"}.get(word, word) for word in remedy))
+            self.expect_recording_of(self.folder / "mended", CONVERSATION, sides=[SERVER])
+
+    def test_pcapng_may_have_sections_of_either_byte_order_and_every_kind_of_packet_block(self):
+        content = b""
+        for index, (data, size) in enumerate(packets_of(VERSION_1.read_bytes())):
+            order = "<>"[index % 2]
+            block = [(6, "5I", 2, 0, 0, size, size), (3, "I", size), (2, "HH4I", 2, 0, 0, 0, size, size)][index % 3]
+            content += pcapng_section([RAW_IP, ETHERNET, 229], order) + pcapng_block(0xBAD, "I", 0, order=order)
+            content += pcapng_block(*block, data=data, order=order)
+        self.expect_recording_of(self.file("sections", content), CONVERSATION)
+        for block, cause in [
+            (pcapng_block(6, "5I", 1, 0, 0, 0, 0), "its interface has not been described"),
+            (pcapng_block(6, "5I", 0, 0, 0, 9, 9), "a block is shorter than its contents"),
+            (pcapng_block(6, "5I", 0, 0, 0, 0, 0)[:-1] + b"!", "a block's two lengths differ"),
+            (struct.pack("<III", 6, 1 << 31, 0), "a block claims a length"),
+        ]:
+            self.expect_refusal(self.file("bad", pcapng_section([RAW_IP]) + block), f"it is damaged: {cause}")
+
+    def test_runs_with_the_same_numbers_and_ports_play_unless_they_are_interleaved(self):
+        packets = list(packets_of(VERSION_1.read_bytes()))
+        for first, talk in ((packets, CONVERSATION), (packets[:6], CONVERSATION[:4])):
+            path = self.file("joined", pcap(first + packets))
+            self.assertIn("has 2 connections", self.expect_recording_of(path, talk, sides=[SERVER]))
+            self.expect_recording_of(path, CONVERSATION, "--connection", "2")
+        twice = [packet for packet in packets for _ in range(2)]
+        self.expect_refusal(self.file("mixed", pcap(twice)), "packet 6, .* are interleaved; .* mergecap -a")
 
 
 if __name__ == "__main__":

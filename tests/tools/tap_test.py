@@ -296,6 +296,45 @@ class Tap(ToolTest):
         ]:
             self.expect_failure(run(YONDER, "tap", "--listen", "0", *arguments.split()), 2, culprit)
 
+    def test_two_runs_are_told_apart_however_they_are_merged(self):
+        talks = [[(CLIENT, b"ask %d" % run), (SERVER, b"answer %d" % run)] * 2 for run in range(2)]
+        paths, runs = [self.folder / "first", self.folder / "second"], []
+        for self.recording in paths:
+            self.start_tap()
+            runs.append((self.tap, self.connect()))
+        for step in range(4):
+            for (_, peers), talk in zip(runs, talks):
+                self.converse(peers, talk[step : step + 1])
+        for tap, peers in runs:
+            self.hang_up(peers)
+            tap.line_with("ended after")
+            self.stop_server(tap)
+        # One time in 16,384, both runs make up the same port.
+        distinct = paths[0].read_bytes()[104:106] != paths[1].read_bytes()[104:106]
+        for options in [("-a",), ()][: 1 + distinct]:
+            self.wireshark("mergecap", *options, "-w", self.recording.with_name("both"), *paths)
+            for number, talk in enumerate(talks, 1):
+                self.expect_recording_of(self.recording.with_name("both"), talk, "--connection", str(number))
+
+    def test_nothing_is_appended_after_a_write_has_failed(self):
+        limit = 1 << 39
+        with self.recording.open("wb") as output:
+            output.seek(limit - 2000)
+            before = ("prlimit", f"--fsize={limit}")
+            tap, self.address = self.spawn_listener(
+                "tap", self.server.address, "--output", "-", stdout=output, before=before
+            )
+        peers = self.connect()
+        self.converse(peers, [(CLIENT, b"ask"), (SERVER, b"answer")])
+        whole = self.recording.stat().st_size
+        # Both wait for the tap, and the second would fit.
+        tap.send_signal(signal.SIGSTOP)
+        peers[CLIENT].send(bytes(5000))
+        peers[CLIENT].send(b"short")
+        tap.send_signal(signal.SIGCONT)
+        self.expect_end(tap, 1, "File too large")
+        self.assertEqual(self.recording.stat().st_size, whole)
+
 
 if __name__ == "__main__":
     main()

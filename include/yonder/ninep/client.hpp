@@ -32,6 +32,7 @@ struct Attributes {
   Time accessed;
   Time modified;
   Time changed;
+  std::uint64_t blocks = 0;  ///< Of 512 bytes.
 };
 
 struct Entry {
@@ -66,6 +67,8 @@ class YONDER_API File {
   /// ends the transfer.
   Task<std::uint64_t> read(Sink sink, std::uint64_t offset = 0, std::uint64_t length = UINT64_MAX);
   Task<std::uint64_t> write(Source source, std::uint64_t offset = 0);
+  /// As ftruncate(2).
+  Task<> resize(std::uint64_t size);
   /// Ends when the server's fsync has.
   Task<> sync();
   Task<> close();
@@ -93,12 +96,16 @@ class YONDER_API Client {
   Task<std::string> read_link(std::string path);
   /// For reading.
   Task<File> open(std::string path);
+  /// For writing, with its bytes left as they are.
+  Task<File> open_to_write(std::string path);
   /// A new file, for writing. It fails if the name is taken.
   Task<File> create(std::string path, std::uint32_t permissions = 0644);
 
   Task<> make_directory(std::string path, std::uint32_t permissions = 0755);
   Task<> make_link(std::string path, std::string target);
   Task<> set_permissions(std::string path, std::uint32_t permissions);
+  /// Gives `to` the owner, group, extended attributes and permissions of `from`, but no set-id bit or capability.
+  Task<> copy_attributes(std::string from, std::string to);
   /// As rename(2).
   Task<> rename(std::string from, std::string to);
   /// A file, a symbolic link or an empty directory.

@@ -5,9 +5,12 @@
 #include <functional>
 #include <string>
 
-#include "cli/bench/histogram.hpp"
+#include "base/histogram.hpp"
 
 namespace yonder::cli::bench {
+
+/// Exact to within 0.2%.
+using Histogram = yonder::Histogram<8>;
 
 /// Times are for one operation.
 struct Figures {

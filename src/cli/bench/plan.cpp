@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "cli/big_endian.hpp"
+#include "base/bytes.hpp"
 
 namespace yonder::cli::bench {
 namespace {

@@ -53,7 +53,7 @@ class Session {
  private:
   static constexpr int check_interval = 4096;
 
-  /// Checks often enough to notice an end, and too seldom to show in a figure.
+  /// Checks often enough to see an end, and too seldom to show in a figure.
   void spend(int cost) {
     if ((until_check_ -= cost) > 0) return;
     until_check_ = check_interval;

@@ -9,6 +9,7 @@
 #include "cli/cat/plain_pipe.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/output.hpp"
+#include "cli/status.hpp"
 
 namespace yonder::cli::cat {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "cli/big_endian.hpp"
+#include "base/bytes.hpp"
 
 namespace yonder::cli::cat {
 namespace {

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 #include <poll.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
 
 #include "cli/interrupt.hpp"
+#include "cli/status.hpp"
 
 namespace yonder::cli::cat {
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "cli/file_descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace yonder::cli::cat {
 
@@ -25,6 +25,7 @@ class Input {
 
  private:
   bool terminal_;
+  bool absent_ = false;
   std::optional<std::uint64_t> size_;
   std::uint64_t position_ = 0;
 };
@@ -49,11 +50,11 @@ class Output {
 
   Kind kind_ = Kind::file;
   bool terminal_;
-  std::optional<FileDescriptor> reopened_;  ///< A pipe again, with flags of our own.
+  Descriptor reopened_;  ///< A pipe again, with flags of our own.
   std::uint64_t position_ = 0;
 };
 
-/// Made before the library opens anything, which could take the number of a closed stream.
+/// Made first, so that no peer is troubled if one of them cannot be used.
 struct Streams {
   Input input;
   Output output;

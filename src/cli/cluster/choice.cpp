@@ -29,6 +29,19 @@ std::optional<std::uint32_t> gid_with(const rdma::PortAttributes& port, const So
   return {};
 }
 
+void require_reachable(const Choice& choice) {
+  if (!choice.device.attributes().soft) return;
+  const std::vector<rdma::GidEntry> gids = choice.device.ports().front().gids;
+  const std::uint32_t index = choice.path.gid_index.value_or(0);
+  if (index >= gids.size() || !is_loopback(gids[index].address)) return;
+  // The soft device lists loopback last.
+  throw std::runtime_error(
+      is_loopback(gids.front().address)
+          ? "its host has no address that the other hosts can use; give it one that is neither loopback nor "
+            "link-local"
+          : fmt::format("--device: GID {} is {}, which other hosts cannot use", index, gids[index].address.host()));
+}
+
 }  // namespace
 
 Wish Wish::parse(std::string_view text) {
@@ -48,7 +61,7 @@ Wish Wish::parse(std::string_view text) {
   return wish;
 }
 
-Choice choose_device(const Wish& wish, const SocketAddress& local) {
+Choice choose_device(const Wish& wish, const Location& location) {
   std::optional<Choice> first;
   std::string names;
   for (const rdma::Device& device : candidates_for(wish)) {
@@ -60,12 +73,14 @@ Choice choose_device(const Wish& wish, const SocketAddress& local) {
       if ((!wish.name.empty() && wish.name != attributes.name) || wish.port.value_or(port.number) != port.number) {
         continue;
       }
-      const std::optional<std::uint32_t> gid = gid_with(port, local);
+      const std::optional<std::uint32_t> gid =
+          location.address.is_wildcard() ? std::nullopt : gid_with(port, location.address);
       Choice choice{device, {port.number, wish.gid_index ? wish.gid_index : gid}, wish.transport};
       if (gid && !attributes.soft) return choice;
       if (!first) first = std::move(choice);
     }
   }
+  if (first && location.spread) require_reachable(*first);
   if (first) return *first;
   throw std::runtime_error(
       fmt::format("--device {}: no such port is active and connects by hand, as iWARP NICs cannot; this host has{}",

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/cluster/location.hpp"
 #include "yonder/rdma/device.hpp"
 #include "yonder/rdma/endpoint.hpp"
 
@@ -26,8 +27,8 @@ struct Choice {
   std::optional<Transport> transport;
 };
 
-/// What the wish leaves open goes to the port and GID that have the address `local`, and else to the first active
-/// port of a NIC, and else to the soft device.
-Choice choose_device(const Wish& wish, const SocketAddress& local);
+/// What the wish leaves open goes to the port and GID that have the location's address, and else to the first
+/// active port of a NIC, and else to the soft device. Throws if that would give another host a loopback address.
+Choice choose_device(const Wish& wish, const Location& location);
 
 }  // namespace yonder::cli::cluster

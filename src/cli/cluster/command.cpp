@@ -5,6 +5,7 @@
 #include "cli/cluster/launch.hpp"
 #include "cli/cluster/traffic.hpp"
 #include "cli/output.hpp"
+#include "cli/status.hpp"
 #include "cli/units.hpp"
 
 namespace yonder::cli::cluster {
@@ -88,7 +89,7 @@ int be_rank(const Options& options, const Plan& plan, Rank rank, const Address& 
   try {
     const std::string agenda = plan.describe() + (options.group ? ", to " + options.group->host() : "");
     rank == 0 ? meeting.host(address, agenda, listening) : meeting.join(address, agenda);
-    Mesh mesh(plan, meeting, choose_device(options.device, meeting.local_address()),
+    Mesh mesh(plan, meeting, choose_device(options.device, meeting.location()),
               options.group.value_or(default_group), options.timeout);
     const std::vector<NodeFigures> nodes = Traffic(plan, meeting, mesh, options.timeout).run();
     const int status = rank == 0 ? print_report(plan, nodes, options.json) : exit_done;

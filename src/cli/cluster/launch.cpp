@@ -4,10 +4,12 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
 
+#include "cli/status.hpp"
 #include "cli/units.hpp"
 
 namespace yonder::cli::cluster {
@@ -49,8 +51,8 @@ LocalRanks::LocalRanks(Rank ranks, const std::function<int(Rank, std::string_vie
   constexpr const char* action = "cannot start a rank's process";
   std::array<int, 2> ends{};
   checked(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), action);
-  FileDescriptor from_parent(ends[0], action);
-  to_children_.emplace(ends[1], action);
+  Descriptor from_parent = Descriptor::inheritable(ends[0], action);
+  to_children_ = Descriptor(ends[1], action);
   const pid_t parent = getpid();
   children_.reserve(ranks);
   for (Rank rank = 1; rank < ranks; ++rank) {
@@ -64,20 +66,19 @@ LocalRanks::LocalRanks(Rank ranks, const std::function<int(Rank, std::string_vie
       end();
       throw std::system_error(error, std::generic_category(), action);
     }
-    to_children_.reset();
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent) _exit(exit_failed);
     // It stays in the socket for the others.
     std::array<char, 512> address{};
     if (recv(from_parent.get(), address.data(), address.size() - 1, MSG_PEEK) <= 0) _exit(exit_failed);
-    from_parent.close();
+    from_parent = {};
     _exit(run_program("yonder", [&] { return body(rank, address.data()); }));
   }
 }
 
 void LocalRanks::release(std::string_view address) {
-  checked(send(to_children_->get(), address.data(), address.size(), MSG_NOSIGNAL), "cannot reach the other ranks");
+  checked(send(to_children_.get(), address.data(), address.size(), MSG_NOSIGNAL), "cannot reach the other ranks");
   // A message wakes one reader, and the end of the stream all of them.
-  shutdown(to_children_->get(), SHUT_WR);
+  shutdown(to_children_.get(), SHUT_WR);
 }
 
 void LocalRanks::join() {

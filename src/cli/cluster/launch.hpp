@@ -6,8 +6,8 @@
 #include <functional>
 #include <optional>
 
+#include "base/descriptor.hpp"
 #include "cli/cluster/plan.hpp"
-#include "cli/file_descriptor.hpp"
 
 namespace yonder::cli::cluster {
 
@@ -36,7 +36,7 @@ class LocalRanks {
   void end() noexcept;
 
   std::vector<pid_t> children_;
-  std::optional<FileDescriptor> to_children_;
+  Descriptor to_children_;
 };
 
 }  // namespace yonder::cli::cluster

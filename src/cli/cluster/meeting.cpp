@@ -58,6 +58,29 @@ void Meeting::host(const Address& address, const std::string& agenda,
     throw SharedFailure(fmt::format("{} of {} did not come to {} within {}; see what the launcher says of it",
                                     name_ranks(absent), ranks_, place, format_duration(timeout_)));
   }
+  locate_ranks();
+}
+
+// A rank that came by loopback may be on this host or behind a tunnel, and cannot see where the others are.
+void Meeting::locate_ranks() {
+  const std::string identity = network_identity();
+  location_ = {by_rank_[1]->connection.local_address()};
+  bool proven = false;  // A rank on another host has reached that address.
+  for (Rank rank = 1; rank < ranks_; ++rank) {
+    const Peer& peer = *by_rank_[rank];
+    const SocketAddress local = peer.connection.local_address();
+    const SocketAddress remote = peer.connection.peer_address();
+    if (peer.identity ? peer.identity == identity : is_loopback(remote) || remote.ip == local.ip) continue;
+    location_.spread = true;
+    if (!proven) location_.address = is_loopback(local) ? SocketAddress{} : local;
+    proven |= is_routable(local);
+  }
+  for (Rank rank = 1; rank < ranks_; ++rank) {
+    if (!by_rank_[rank]->identity) continue;
+    Note answer{Note::Kind::hello, {location_.spread ? 1 : 0}};
+    if (proven && by_rank_[rank]->identity == identity) answer.texts = {location_.address.to_string()};
+    send(rank, answer);
+  }
 }
 
 void Meeting::accept_next(Listener& listener) {
@@ -87,10 +110,17 @@ void Meeting::join(const Address& address, const std::string& agenda) {
   }
   by_rank_[0] = &peers_.front();
   read_next(peers_.front());
-  send(0, {Note::Kind::hello, {rank_}, {agenda}});
+  const SocketAddress local = peers_.front().connection.local_address();
+  if (is_routable(local)) {
+    location_ = {local, local.ip != peers_.front().connection.peer_address().ip};
+    return send(0, {Note::Kind::hello, {rank_}, {agenda}});
+  }
+  send(0, {Note::Kind::hello, {rank_}, {agenda, network_identity()}});
+  const Note answer = receive(0, Note::Kind::hello, 1);
+  location_ = {local, answer.numbers[0] != 0};
+  if (location_.spread && is_loopback(local)) location_.address = {};
+  if (!answer.texts.empty()) location_.address = Address::parse(answer.texts[0]).resolve().front();
 }
-
-SocketAddress Meeting::local_address() const { return by_rank_[rank_ == 0 ? 1 : 0]->connection.local_address(); }
 
 void Meeting::read_next(Peer& peer) {
   peer.connection.receive().then([this, &peer](const Result<Message>& message) {
@@ -109,7 +139,7 @@ void Meeting::read_next(Peer& peer) {
 void Meeting::take(Peer& peer, std::optional<Note> note) {
   if (!peer.rank) {
     // Anything else is a stranger, and is dropped.
-    if (note && note->kind == Note::Kind::hello && note->numbers.size() == 1 && note->texts.size() == 1) {
+    if (note && note->kind == Note::Kind::hello && note->numbers.size() == 1 && !note->texts.empty()) {
       welcome(peer, *note);
     }
   } else if (!note || peer.inbox.size() >= 4) {
@@ -126,6 +156,7 @@ void Meeting::welcome(Peer& peer, const Note& hello) {
   if (!listener_) return;
   const auto claimed = static_cast<Rank>(std::clamp<std::int64_t>(hello.numbers[0], 0, max_ranks));
   peer.rank = claimed;
+  if (hello.texts.size() > 1) peer.identity = hello.texts[1];
   if (hello.texts[0] != agenda_) {
     fail(fmt::format("rank {} was started for {}, but rank 0 for {}; give all the same options", claimed,
                      hello.texts[0], agenda_));

@@ -5,6 +5,7 @@
 #include <list>
 #include <optional>
 
+#include "cli/cluster/location.hpp"
 #include "cli/cluster/note.hpp"
 #include "cli/cluster/plan.hpp"
 #include "cli/interrupt.hpp"
@@ -33,8 +34,8 @@ class Meeting {
 
   [[nodiscard]] Rank rank() const noexcept { return rank_; }
   [[nodiscard]] Rank ranks() const noexcept { return ranks_; }
-  /// This rank's address on the network that the ranks met on.
-  [[nodiscard]] SocketAddress local_address() const;
+  /// Known once `host` or `join` has returned.
+  [[nodiscard]] const Location& location() const noexcept { return location_; }
 
   /// Rank 0 talks to any other, and the others to rank 0.
   void send(Rank to, const Note& note);
@@ -58,12 +59,15 @@ class Meeting {
     Connection connection;
     std::optional<Rank> rank{};  ///< Unset until its hello has come.
     std::deque<Note> inbox{};
+    /// Its `network_identity`, which only a rank that came by loopback or a link-local address tells.
+    std::optional<std::string> identity{};
   };
 
   void accept_next(Listener& listener);
   void read_next(Peer& peer);
   void take(Peer& peer, std::optional<Note> note);
   void welcome(Peer& peer, const Note& hello);
+  void locate_ranks();
   void wait_until(const std::function<bool()>& condition, const Idle& idle);
   void fail(std::string cause);
   void close_all();
@@ -74,6 +78,7 @@ class Meeting {
   Rank ranks_;
   std::chrono::nanoseconds timeout_;
   std::string agenda_;
+  Location location_;
   Context context_;
   StopOnInterrupt stop_{context_};
   std::optional<Listener> listener_;

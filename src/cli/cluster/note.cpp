@@ -1,6 +1,6 @@
 #include "cli/cluster/note.hpp"
 
-#include "cli/big_endian.hpp"
+#include "base/bytes.hpp"
 
 namespace yonder::cli::cluster {
 namespace {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cli/cluster/meeting.hpp"
 #include "cli/json.hpp"
 #include "cli/output.hpp"
 
@@ -175,6 +176,12 @@ std::vector<std::string> faults_of(const Plan& plan, const std::vector<NodeFigur
     if (const std::int64_t lost = node.total(&LinkFigures::lost); lost > 0 && plan.type == Type::rc) {
       faults.push_back(fmt::format("rank {}: {} messages did not arrive", rank, lost));
     }
+    std::vector<Rank> unheard;
+    for (Rank from = 0; from < plan.ranks && plan.type != Type::rc; ++from) {
+      if (node.from[from].lost > 0 && node.from[from].received == 0) unheard.push_back(from);
+    }
+    if (!unheard.empty())
+      faults.push_back(fmt::format("rank {}: nothing arrived from {}", rank, name_ranks(unheard)));
   }
   return faults;
 }

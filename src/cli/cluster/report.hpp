@@ -37,7 +37,7 @@ struct NodeFigures {
 /// A table of the nodes, the matrix, and a line for each link that stands out.
 std::vector<std::string> report_lines(const Plan& plan, const std::vector<NodeFigures>& nodes);
 void print_json_report(const Plan& plan, const std::vector<NodeFigures>& nodes);
-/// What makes the test fail: stopped queue pairs, corrupt messages, and losses on RC.
+/// What makes the test fail: stopped queue pairs, corrupt messages, losses on RC, and links that lost all.
 std::vector<std::string> faults_of(const Plan& plan, const std::vector<NodeFigures>& nodes);
 
 }  // namespace yonder::cli::cluster

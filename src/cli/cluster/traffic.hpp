@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/bench/histogram.hpp"
+#include "base/histogram.hpp"
 #include "cli/cluster/mesh.hpp"
 #include "cli/cluster/report.hpp"
 
@@ -45,7 +45,7 @@ class Traffic {
   std::vector<Lane> lanes_;
   Start start_{Clock::now()};
   std::optional<Ledger> ledger_;
-  bench::Histogram lateness_;
+  Histogram<8> lateness_;
   Time latest_{};
   Time last_send_completed_{};
   Clock::time_point last_work_ = Clock::now();

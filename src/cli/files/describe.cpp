@@ -101,8 +101,9 @@ void print_as_json(const Description& file) {
 void print_description(const Job& job, const Description& file, std::string_view name) {
   if (job.options.json) return print_as_json(file);
   const ninep::Attributes& has = file.attributes;
-  fmt::print("{} {:3} {:5} {:5} {:12} {} {}{}\n", mode_text(has.mode), has.links, has.user, has.group, has.size,
-             time_text(has.modified), shown(name), file.target ? " -> " + shown(*file.target) : "");
+  print_buffered(fmt::format("{} {:3} {:5} {:5} {:12} {} {}{}\n", mode_text(has.mode), has.links, has.user,
+                             has.group, has.size, time_text(has.modified), shown(name),
+                             file.target ? " -> " + shown(*file.target) : ""));
 }
 
 Task<> describe_into(Job& job, std::string path, std::optional<Description>& place) {
@@ -124,7 +125,7 @@ Task<> list_directory(Job& job, std::string directory) {
       if (files[i]) print_description(job, *files[i], name_of(i));
     }
   } else {
-    for (std::size_t i = 0; i < entries.size(); ++i) fmt::print("{}\n", shown(name_of(i)));
+    for (std::size_t i = 0; i < entries.size(); ++i) print_buffered(fmt::format("{}\n", shown(name_of(i))));
   }
   for (std::size_t i = 0; job.options.recursive && i < entries.size(); ++i) {
     if (entries[i].type == DT_DIR) co_await job.attempt(list_directory(job, path_of(i)));
@@ -146,7 +147,7 @@ Task<> list_path(Job& job, std::string path) {
   } else if (detailed) {
     print_description(job, file, path);
   } else {
-    fmt::print("{}\n", shown(path));
+    print_buffered(fmt::format("{}\n", shown(path)));
   }
 }
 

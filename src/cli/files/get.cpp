@@ -2,12 +2,14 @@
 // nothing that the server lists can lead outside the destination.
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <filesystem>
 
-#include "cli/file_descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "cli/files/job.hpp"
+#include "cli/files/local_file.hpp"
 
 namespace yonder::cli::files {
 namespace {
@@ -41,38 +43,59 @@ class Draft {
   bool committed_ = false;
 };
 
-FileDescriptor open_at(const Target& target, const char* name, int flags) {
+Descriptor open_at(const Target& target, const char* name, int flags) {
   return {checked_on(target.path, openat(target.directory, name, flags | O_NOFOLLOW | O_CLOEXEC, 0600)), "open"};
 }
 
-/// The permissions of the file that is about to be replaced, if there is one. A device or a FIFO is never replaced.
-std::optional<mode_t> replaced_permissions(const Target& target) {
+struct Replaced {
+  Descriptor file;  ///< Open with O_PATH.
   struct stat status{};
-  if (fstatat(target.directory, target.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return {};
-  if (S_ISLNK(status.st_mode)) return {};
-  if (S_ISDIR(status.st_mode)) fail_on_file(target.path, EISDIR);
-  if (!S_ISREG(status.st_mode)) fail_on_file(target.path + " is not a regular file; use cat", EEXIST);
-  return status.st_mode & ACCESSPERMS;
+};
+
+/// The regular file that is about to be replaced, if there is one. A device or a FIFO is never replaced.
+std::optional<Replaced> find_replaced(const Target& target) {
+  const int found = openat(target.directory, target.name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC);
+  if (found < 0 && errno == ENOENT) return {};
+  Replaced old{Descriptor(checked_on(target.path, found), "open")};
+  checked_on(target.path, fstat(found, &old.status));
+  if (S_ISLNK(old.status.st_mode)) return {};
+  if (S_ISDIR(old.status.st_mode)) fail_on_file(target.path, EISDIR);
+  if (!S_ISREG(old.status.st_mode)) fail_on_file(target.path + " is not a regular file; use cat", EEXIST);
+  return old;
 }
 
-Task<> get_file(Job& job, const std::string& source, std::uint32_t mode, const Target& target) {
-  const std::optional<mode_t> replaced = replaced_permissions(target);
+Task<> get_file(Job& job, const std::string& source, const ninep::Attributes& attributes, const Target& target) {
+  find_replaced(target);
   ninep::File file = co_await job.client.open(source);
   Draft draft(target);
-  const FileDescriptor copy = open_at(target, draft.name(), O_WRONLY | O_CREAT | O_EXCL);
+  const Descriptor copy = open_at(target, draft.name(), O_RDWR | O_CREAT | O_EXCL);
+  // 9P cannot ask where the holes are, but a file with fewer blocks than bytes has some.
+  const bool sparse = attributes.blocks < attributes.size / 512;
+  std::uint64_t size = 0;
   const ninep::File::Sink store = [&](std::span<const std::byte> bytes) {
-    write_whole(copy.get(), bytes, target.path);
+    (sparse ? write_sparsely : write_at)(copy.get(), bytes, size, target.path);
+    size += bytes.size();
     job.add_progress(bytes.size());
   };
   co_await file.read(store);
-  checked_on(target.path, fchmod(copy.get(), replaced.value_or(job.permissions(mode))));
-  // A crash must not lose both the old file and the new.
-  if (replaced) checked_on(target.path, fsync(copy.get()));
+  if (sparse) checked_on(target.path, ftruncate(copy.get(), static_cast<off_t>(size)));
+
+  const std::optional<Replaced> old = find_replaced(target);
+  if (!old) {
+    checked_on(target.path, fchmod(copy.get(), job.permissions(attributes.mode)));
+    // A network file system may report a failed write only on closing.
+    checked_on(target.path, close(checked_on(target.path, dup(copy.get()))));
+  } else if (old->status.st_nlink <= 1 && imitate_local(old->file.get(), old->status, copy.get(), target.path)) {
+    // A crash must not lose both the old file and the new.
+    checked_on(target.path, fsync(copy.get()));
+  } else {
+    co_return overwrite_local(old->file.get(), old->status, copy.get(), target.path);
+  }
   draft.commit();
 }
 
 Task<> get_link(Job& job, const std::string& source, const Target& target) {
-  replaced_permissions(target);
+  find_replaced(target);
   const std::string text = co_await job.client.read_link(source);
   Draft draft(target);
   checked_on(target.path, symlinkat(text.c_str(), target.directory, draft.name()));
@@ -86,7 +109,7 @@ Task<> get_directory(Job& job, const std::string& source, std::uint32_t mode, co
   const mode_t permissions = job.permissions(mode);
   const bool made = mkdirat(target.directory, target.name.c_str(), permissions | S_IRWXU) == 0;
   if (!made && errno != EEXIST) fail_on_file(target.path, errno);
-  const FileDescriptor directory = open_at(target, target.name.c_str(), O_RDONLY | O_DIRECTORY);
+  const Descriptor directory = open_at(target, target.name.c_str(), O_RDONLY | O_DIRECTORY);
 
   const Job::ForIndex get_entry = [&](std::size_t index) {
     const std::string& name = entries[index].name;
@@ -100,7 +123,7 @@ Task<> get_directory(Job& job, const std::string& source, std::uint32_t mode, co
 Task<> get_any(Job& job, std::string source, Target target, ninep::Links links) {
   const ninep::Attributes attributes = co_await job.client.stat(source, links);
   if (S_ISREG(attributes.mode)) {
-    co_await get_file(job, source, attributes.mode, target);
+    co_await get_file(job, source, attributes, target);
   } else if (S_ISLNK(attributes.mode)) {
     co_await get_link(job, source, target);
   } else if (S_ISDIR(attributes.mode)) {
@@ -118,7 +141,7 @@ Task<> get_path(Job& job, std::string source, std::string destination) {
   const bool tree = S_ISDIR(attributes.mode);
   if (tree && !job.options.recursive) fail_on_file(source + " needs -r", EISDIR);
 
-  // Only the links in what the user typed are followed.
+  // Only links whose names the user typed are followed.
   std::error_code error;
   fs::path place = fs::weakly_canonical(fs::absolute(destination), error);
   if (error) fail_on_file(destination, error.value());
@@ -130,8 +153,14 @@ Task<> get_path(Job& job, std::string source, std::string destination) {
     if (!tree) fail_on_file(destination, ENOTDIR);
     place = place.parent_path();
   }
+  if (!tree && fs::is_symlink(place, error)) {
+    place = fs::canonical(place, error);
+    if (error == std::errc::no_such_file_or_directory)
+      fail_on_file(destination + " is a dangling symbolic link", ENOENT);
+    if (error) fail_on_file(destination, error.value());
+  }
   const int opened = open(place.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
-  const FileDescriptor directory(checked_on(destination, opened), "open");
+  const Descriptor directory(checked_on(destination, opened), "open");
   job.start_progress(source, tree ? std::nullopt : std::optional(attributes.size));
   const Target target{directory.get(), place.filename(), destination};
   co_await get_any(job, source, target, ninep::Links::follow);

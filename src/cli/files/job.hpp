@@ -57,6 +57,14 @@ std::string base_name(std::string_view path);
 /// For a copy until it is whole.
 std::string temporary_name();
 
+/// A file is replaced by renaming a whole copy over it. Where that would lose its other names, its owner or an
+/// attribute, the whole copy is written into it instead, in pieces of this size.
+inline constexpr std::size_t in_place_piece = 4 << 20;
+/// Whether an errno says that this user or file system cannot do something, and not that it went wrong.
+inline bool is_refusal(int number) noexcept {
+  return number == EPERM || number == EACCES || number == EOPNOTSUPP || number == EINVAL;
+}
+
 /// "`what`: the cause", which `Job::attempt` takes for a file's error.
 Error file_failure(std::string_view what, int number);
 bool is_file_error(const Error& error);

@@ -15,9 +15,10 @@ void declare_ping(Command& program) {
                                 "  yonder ping HOST --count 10");
   command.value("address", "ADDRESS", options->address, address, "The server; the port defaults to 7174");
   command.value("--listen", "ADDRESS", options->listen, address, "Be the server");
-  command.value("--count", "COUNT", options->count, count_in(1, UINT64_MAX), "Rounds (default: until Ctrl-C)");
-  command.value("--size", "SIZE", options->size, size_in(1, ping::max_size), "The bytes of the text (default: 64)");
-  command.value("--interval", "TIME", options->interval, time_in(0s, ping::max_interval),
+  command.value("-c,--count", "COUNT", options->count, count_in(1, UINT64_MAX), "Rounds (default: until Ctrl-C)");
+  command.value("-s,--size", "SIZE", options->size, size_in(1, ping::max_size),
+                "The bytes of the text (default: 64)");
+  command.value("-i,--interval", "TIME", options->interval, time_in(0s, ping::max_interval),
                 "The pause between rounds (default: 1s, or none with --count)");
   command.value("--timeout", "TIME", options->timeout, time_in(1ms, 24h),
                 "For connecting, and for each answer (default: 10s)");

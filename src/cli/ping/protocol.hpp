@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "cli/big_endian.hpp"
+#include "base/bytes.hpp"
 #include "yonder/options.hpp"
 #include "yonder/remote.hpp"
 

@@ -1,10 +1,12 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <memory>
 
 #include "cli/commands.hpp"
 #include "cli/recording/command.hpp"
+#include "cli/status.hpp"
 
 namespace yonder::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cli/big_endian.hpp"
+#include "base/bytes.hpp"
 
 namespace yonder::cli::recording {
 namespace {
@@ -109,10 +109,6 @@ class Headers {
   std::size_t place_ = 0;
 };
 
-[[noreturn]] void throw_foreign() {
-  throw FormatError("it is a foreign packet, which neither yonder tap nor mooshika's rmitm wrote");
-}
-
 void decode_marked(Headers& headers, Segment& segment) {
   const std::uint64_t next = headers.number(1);
   const std::size_t size = (headers.number(1) + 1) * 8;
@@ -134,7 +130,11 @@ void decode_marked(Headers& headers, Segment& segment) {
   }
   const Bytes rest_of_mark = headers.take(size - mark_size);
 
-  const std::size_t tcp_size = std::to_integer<std::size_t>(headers.take(tcp_header_size)[12] >> 4) * 4;
+  Bytes tcp = headers.take(tcp_header_size);
+  const std::size_t tcp_size = std::to_integer<std::size_t>(tcp[12] >> 4) * 4;
+  segment.source.port = static_cast<std::uint16_t>(take_big_endian(tcp, 2));
+  segment.destination.port = static_cast<std::uint16_t>(take_big_endian(tcp, 2));
+  segment.sequence = static_cast<std::uint32_t>(take_big_endian(tcp, 4));
   if (tcp_size < tcp_header_size) throw FormatError("it is damaged: its TCP header is malformed");
   headers.take(tcp_size - tcp_header_size);
 
@@ -169,6 +169,12 @@ void decode_rmitms(Headers& headers, Segment& segment, std::size_t ip_length, st
 }
 
 }  // namespace
+
+void throw_foreign() {
+  throw FormatError(
+      "it is a foreign packet, which neither yonder tap nor mooshika's rmitm wrote; keep only the tap's with: "
+      "tshark -r FILE -Y 'ipv6.opt.type == 0x1e' -w NEW");
+}
 
 Encoder::Encoder(Endpoint client, Endpoint server, std::uint32_t connection) noexcept
     // Wireshark tells connections that share their ports apart by their first sequence numbers.

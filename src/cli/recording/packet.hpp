@@ -20,6 +20,8 @@ struct FormatError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+[[noreturn]] void throw_foreign();
+
 struct Endpoint {
   std::array<std::uint8_t, 16> ip{};
   std::uint16_t port = 0;
@@ -54,6 +56,7 @@ struct Segment {
   bool from_rmitm = false;
   Endpoint source{};
   Endpoint destination{};
+  std::uint32_t sequence = 0;  ///< TCP's; 0 in rmitm's.
 };
 
 /// `length` is the packet's full length, and `snap_length` the file's. Throws `FormatError`.

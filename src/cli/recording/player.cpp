@@ -83,7 +83,7 @@ Task<Verdict> Player::run() {
 }
 
 Event Player::next_event() {
-  while (const std::optional<Event> event = reader_.next()) {
+  while (const std::optional<Event> event = connections_.next(reader_)) {
     if (event->connection != survey_.connection) continue;
     verdict_.packet = reader_.packet();
     return *event;

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "cli/recording/reader.hpp"
+#include "cli/recording/connections.hpp"
 #include "cli/recording/survey.hpp"
 #include "yonder/context.hpp"
 
@@ -46,6 +46,7 @@ class Player {
   const Survey& survey_;
   Connection peer_;
   Reader reader_;
+  Connections connections_;
   Verdict verdict_;
 };
 

@@ -1,9 +1,7 @@
 #include "cli/recording/reader.hpp"
 
 #include <fmt/core.h>
-#include <pcap/pcap.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -16,21 +14,12 @@ std::FILE* open_to_read(const std::string& path) {
   throw std::system_error(number, std::generic_category(), "cannot open " + path);
 }
 
-pcap_t* open_capture(std::FILE* file, const std::string& name) {
-  std::array<char, PCAP_ERRBUF_SIZE> cause{};
-  if (pcap_t* capture = pcap_fopen_offline(file, cause.data())) return capture;
-  const bool ended = std::feof(file) != 0;
-  const long size = std::ftell(file);
-  std::fclose(file);
-  if (ended && size == 0) throw FormatError(name + ": it is empty");
-  if (ended) throw FormatError(fmt::format("{}: it is cut off at byte {}, within its header", name, size));
-  throw FormatError(fmt::format("{}: byte 0: it is not a pcap or pcapng file ({})", name, cause.data()));
-}
-
-/// pcapng has room for times that would overflow.
-std::chrono::microseconds time_of(const timeval& stamp) {
-  return std::chrono::seconds(std::clamp<std::int64_t>(stamp.tv_sec, 0, std::int64_t{1} << 32)) +
-         std::chrono::microseconds(std::clamp<std::int64_t>(stamp.tv_usec, 0, 999'999));
+std::unique_ptr<Capture> open_capture(std::FILE* file, const std::string& name) {
+  try {
+    return Capture::open(file);
+  } catch (const FormatError& error) {
+    throw FormatError(fmt::format("{}: {}", name, error.what()));
+  }
 }
 
 }  // namespace
@@ -38,17 +27,13 @@ std::chrono::microseconds time_of(const timeval& stamp) {
 Reader::Reader(const std::string& path, Side first_speaker) : Reader(open_to_read(path), path, first_speaker) {}
 
 Reader::Reader(std::FILE* file, std::string name, Side first_speaker)
-    : name_(std::move(name)), first_speaker_(first_speaker), capture_(open_capture(file, name_), pcap_close) {
-  const int link = pcap_datalink(capture_.get());
-  if (link == DLT_RAW || link == DLT_IPV6) return;
-  throw FormatError(fmt::format("{}: its header says that it is a foreign capture, of {}; a recording holds raw IP",
-                                name_, pcap_datalink_val_to_description_or_dlt(link)));
-}
+    : name_(std::move(name)), first_speaker_(first_speaker), capture_(open_capture(file, name_)) {}
 
 std::optional<Event> Reader::next() {
   const std::optional<Segment> first = next_segment();
   if (!first) return {};
   event_place_ = place_;
+  first_ = *first;
   if (first->offset != 0) {
     throw FormatError(fmt::format("{}: the first {} bytes of its message are missing", where(), first->offset));
   }
@@ -79,23 +64,16 @@ void Reader::join_rest(Event& event, std::uint32_t reached) {
 }
 
 std::optional<Segment> Reader::next_segment() {
-  std::FILE* file = pcap_file(capture_.get());
-  place_ = {place_.packet + 1, std::ftell(file)};
-  pcap_pkthdr* header = nullptr;
-  const u_char* data = nullptr;
-  const int status = pcap_next_ex(capture_.get(), &header, &data);
-  if (status == PCAP_ERROR_BREAK) return {};
-  if (status != 1 && std::feof(file) != 0) {
-    throw CutError(fmt::format("{}: the file is cut off at byte {}", describe(place_), std::ftell(file)));
-  }
-  if (status != 1)
-    throw FormatError(fmt::format("{}: it is damaged: {}", describe(place_), pcap_geterr(capture_.get())));
+  place_ = {place_.packet + 1, capture_->position()};
   try {
-    Segment segment = decode_packet(std::as_bytes(std::span(data, header->caplen)), header->len,
-                                    static_cast<std::size_t>(pcap_snapshot(capture_.get())));
-    segment.event.time = time_of(header->ts);
+    const std::optional<Packet> packet = capture_->next();
+    if (!packet) return {};
+    Segment segment = decode_packet(packet->kept, packet->length, packet->snap_length);
+    segment.event.time = packet->time;
     if (segment.from_rmitm) assign_connection(segment);
     return segment;
+  } catch (const CutError& error) {
+    throw CutError(fmt::format("{}: {}", describe(place_), error.what()));
   } catch (const FormatError& error) {
     throw FormatError(fmt::format("{}: {}", describe(place_), error.what()));
   }

@@ -8,16 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "cli/recording/packet.hpp"
-
-struct pcap;
+#include "cli/recording/capture.hpp"
 
 namespace yonder::cli::recording {
-
-/// The file ends in the middle of a packet or a message. All that came before is good.
-struct CutError : FormatError {
-  using FormatError::FormatError;
-};
 
 /// Reads the events of a pcap or pcapng file, ours or rmitm's. It holds one message at a time. Its errors name the
 /// file, the packet and the byte.
@@ -31,6 +24,8 @@ class Reader {
   /// Nothing at the end of the file. The event's bytes last until the next call. Throws `FormatError`.
   std::optional<Event> next();
 
+  /// The last event's first segment, for its addresses and sequence number.
+  [[nodiscard]] const Segment& first_segment() const noexcept { return first_; }
   /// The first packet of the last event, counted from 1 as in Wireshark.
   [[nodiscard]] std::uint64_t packet() const noexcept { return event_place_.packet; }
   /// The file's name and that packet's place, to stand before a complaint about the event.
@@ -49,7 +44,8 @@ class Reader {
 
   std::string name_;
   Side first_speaker_;
-  std::unique_ptr<pcap, void (*)(pcap*)> capture_;
+  std::unique_ptr<Capture> capture_;
+  Segment first_;
   Place place_;
   Place event_place_;
   std::vector<std::byte> joined_;

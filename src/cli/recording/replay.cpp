@@ -7,6 +7,7 @@
 #include "cli/json.hpp"
 #include "cli/output.hpp"
 #include "cli/recording/player.hpp"
+#include "cli/status.hpp"
 
 namespace yonder::cli::recording {
 namespace {
@@ -66,7 +67,6 @@ void report(const ReplayOptions& options, const Survey& survey, const Verdict& v
 int run_replay(const ReplayOptions& options) {
   Context context;
   const StopOnInterrupt stop(context);
-  report_failed_writes();
   const Survey found = survey(options);
   for (const std::string& note : found.notes) print_note(note);
   if (found.cut) print_note(*found.cut + "; playing as far as the last whole message");

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "cli/interrupt.hpp"
-#include "cli/recording/reader.hpp"
+#include "cli/recording/connections.hpp"
 
 namespace yonder::cli::recording {
 namespace {
@@ -27,9 +27,8 @@ class Surveyor {
 
   Survey run() {
     try {
-      while (const std::optional<Event> event = reader_.next()) {
+      while (const std::optional<Event> event = connections_.next(reader_)) {
         throw_if_interrupted();
-        connections_.insert(event->connection);
         if (found_.events == 0) found_.connection = event->connection;
         if (event->connection == options_.connection.value_or(found_.connection)) look_at(*event);
       }
@@ -37,15 +36,16 @@ class Surveyor {
       if (found_.events == 0) throw;
       found_.cut = error.what();
     }
-    if (connections_.empty()) throw FormatError(options_.path + ": it has no packets, so there is nothing to play");
-    const std::string contents = fmt::format("{} {}, from {} to {}", connections_.size(),
-                                             connections_.size() == 1 ? "connection" : "connections",
-                                             *connections_.begin(), *connections_.rbegin());
+    const std::set<std::uint32_t>& numbers = connections_.numbers();
+    if (numbers.empty()) throw FormatError(options_.path + ": it has no packets, so there is nothing to play");
+    const std::string contents =
+        fmt::format("{} {}, from {} to {}", numbers.size(), numbers.size() == 1 ? "connection" : "connections",
+                    *numbers.begin(), *numbers.rbegin());
     if (found_.events == 0) {
       throw FormatError(
           fmt::format("{}: it has no connection {}, but {}", options_.path, *options_.connection, contents));
     }
-    if (connections_.size() > 1 && !options_.connection) {
+    if (numbers.size() > 1 && !options_.connection) {
       found_.notes.push_back(fmt::format("{} has {}; playing {}, and --connection picks another", options_.path,
                                          contents, found_.connection));
     }
@@ -75,7 +75,7 @@ class Surveyor {
   const ReplayOptions& options_;
   Reader reader_;
   Survey found_;
-  std::set<std::uint32_t> connections_;
+  Connections connections_;
   std::uint32_t run_ = 0;
   bool snap_noted_ = false;
 };

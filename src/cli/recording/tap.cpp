@@ -5,6 +5,7 @@
 #include "cli/output.hpp"
 #include "cli/recording/command.hpp"
 #include "cli/recording/relay.hpp"
+#include "cli/status.hpp"
 
 namespace yonder::cli::recording {
 namespace {

@@ -1,6 +1,7 @@
 #include "cli/recording/transcript.hpp"
 
 #include <algorithm>
+#include <random>
 
 namespace yonder::cli::recording {
 namespace {
@@ -41,7 +42,9 @@ void Transcript::write_opening(bool ninep) {
   Endpoint client = endpoint_of(client_.address);
   Endpoint server = endpoint_of(server_.address);
   // Clients on different transports can share a port, and a shm client has none.
-  client.port = static_cast<std::uint16_t>(49'152 + connection_ % 16'384);
+  // The random start keeps the connections of different runs apart when their files are merged.
+  static const std::uint32_t start = std::random_device()();
+  client.port = static_cast<std::uint16_t>(49'152 + (start + connection_) % 16'384);
   if (ninep) server.port = ninep_tcp_port;
   if (client == server) client.port -= 16'384;
   encoder_.emplace(client, server, connection_);

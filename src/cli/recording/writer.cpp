@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <pcap/pcap.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
@@ -37,11 +39,20 @@ pcap_dumper_t* dump_into(std::vector<std::byte>& bytes) {
 
 Writer::Writer(WriterOptions options)
     : options_(std::move(options)), dumper_(dump_into(laid_out_), pcap_dump_close), file_header_(laid_out_) {
-  report_failed_writes();
   begin_file();
 }
 
 void Writer::write(Encoder& connection, const Event& event) {
+  if (failure_) std::rethrow_exception(failure_);
+  try {
+    add_event(connection, event);
+  } catch (...) {
+    failure_ = std::current_exception();
+    throw;
+  }
+}
+
+void Writer::add_event(Encoder& connection, const Event& event) {
   laid_out_.clear();
   const timeval time{event.time.count() / 1'000'000, event.time.count() % 1'000'000};
   connection.encode(event, options_.snap, [&](Bytes kept, std::size_t length) {
@@ -61,22 +72,30 @@ void Writer::begin_file() {
   if (options_.keep && file_number_ >= *options_.keep) unlink(path_of(file_number_ - *options_.keep).c_str());
   const std::string path = path_of(file_number_);
   const std::string action = "cannot create " + path;
-  file_.emplace(options_.path == "-" ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
-                                     : open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
-                action.c_str());
+  file_ = Descriptor(options_.path == "-" ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+                                          : open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
+                     action);
   file_size_ = 0;
-  append(file_header_);
+  try {
+    append(file_header_);
+  } catch (const std::system_error&) {
+    // Without its header, the file is no recording.
+    struct stat status{};
+    if (options_.path != "-" && lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode)) unlink(path.c_str());
+    throw;
+  }
 }
 
 void Writer::append(Bytes bytes) {
   for (std::size_t done = 0; done < bytes.size();) {
-    const ssize_t size = ::write(file_->get(), &bytes[done], bytes.size() - done);
+    const ssize_t size = ::write(file_.get(), &bytes[done], bytes.size() - done);
     if (size >= 0) {
       done += static_cast<std::size_t>(size);
     } else if (const int number = errno; number != EINTR) {
       // Counted from the end, since standard output may not have begun at 0. A pipe cannot take anything back.
-      const off_t end = lseek(file_->get(), 0, SEEK_CUR);
-      if (done > 0 && end > 0) std::ignore = ftruncate(file_->get(), end - static_cast<off_t>(done));
+      const off_t end = lseek(file_.get(), 0, SEEK_CUR);
+      if (done > 0 && end > 0)
+        std::ignore = ftruncate(file_.get(), lseek(file_.get(), -static_cast<off_t>(done), SEEK_CUR));
       throw std::system_error(number, std::generic_category(),
                               fmt::format("cannot write to {} after {} bytes", path_of(file_number_), file_size_));
     }

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <exception>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "cli/file_descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "cli/recording/packet.hpp"
 
 struct pcap_dumper;
@@ -29,10 +30,11 @@ class Writer {
   Writer(const Writer&) = delete;
   Writer& operator=(const Writer&) = delete;
 
-  /// If it throws, the file ends with the event before.
+  /// If it throws, the file ends with the event before, and every later call throws the same.
   void write(Encoder& connection, const Event& event);
 
  private:
+  void add_event(Encoder& connection, const Event& event);
   void begin_file();
   void append(Bytes bytes);
   [[nodiscard]] std::string path_of(std::uint64_t number) const;
@@ -41,7 +43,8 @@ class Writer {
   std::vector<std::byte> laid_out_;
   std::unique_ptr<pcap_dumper, void (*)(pcap_dumper*)> dumper_;
   std::vector<std::byte> file_header_;
-  std::optional<FileDescriptor> file_;
+  Descriptor file_;
+  std::exception_ptr failure_;
   std::uint64_t file_number_ = 0;
   std::uint64_t file_size_ = 0;
 };

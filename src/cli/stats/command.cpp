@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "cli/interrupt.hpp"
 #include "cli/output.hpp"
 #include "cli/stats/prometheus.hpp"
 #include "cli/stats/sockets.hpp"
@@ -98,7 +99,7 @@ bool pause_until(std::chrono::steady_clock::time_point until, const sigset_t& si
 int watch(const Options& options) {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int number : {SIGINT, SIGTERM}) sigaddset(&signals, number);
+  for (const int number : interrupting_signals()) sigaddset(&signals, number);
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   std::vector<Report> before;
   for (std::uint64_t frame = 1;; ++frame) {

@@ -4,13 +4,15 @@
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
 #include <fstream>
 
-#include "cli/file_descriptor.hpp"
+#include "base/descriptor.hpp"
+#include "cli/status.hpp"
 #include "cli/units.hpp"
 
 namespace yonder::cli::stats {
@@ -60,8 +62,7 @@ std::vector<ProgramSocket> find_sockets(const std::string& prefix) {
 
 std::optional<std::string> read_socket(const std::string& name, std::chrono::nanoseconds timeout) {
   const auto deadline = std::chrono::steady_clock::now() + timeout;
-  const FileDescriptor reader(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
-                              "cannot make a socket");
+  const Descriptor reader(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "cannot make a socket");
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   if (name.size() >= sizeof(address.sun_path)) throw std::runtime_error("the name is too long for a Unix socket");
   name.copy(address.sun_path, name.size());

@@ -50,8 +50,8 @@ Task<Attributes> Client::stat(std::string path, Links links) {
   const auto answer = co_await session_->call(path, Tgetattr{file.fid(), basic_attributes});
   const Rgetattr& got = answer.reply;
   const auto time = [](Stamp stamp) { return Time{stamp.seconds, stamp.nanoseconds}; };
-  co_return Attributes{got.qid.path, got.mode,           got.user,           got.group,        got.links,
-                       got.size,     time(got.accessed), time(got.modified), time(got.changed)};
+  co_return Attributes{got.qid.path, got.mode,           got.user,           got.group,         got.links,
+                       got.size,     time(got.accessed), time(got.modified), time(got.changed), got.blocks};
 }
 
 Task<std::vector<Entry>> Client::list(std::string path) {
@@ -87,6 +87,12 @@ Task<File> Client::open(std::string path) {
   Handle file = co_await alive(session_)->walk(path, Links::follow);
   const auto opened = co_await session_->call(path, Tlopen{file.fid(), open_flag::read_only});
   if (opened.reply.qid.type == Qid::directory) throw client::file_error(path, EISDIR);
+  co_return File(std::make_unique<File::Core>(std::move(file), std::move(path), opened.reply.io_unit));
+}
+
+Task<File> Client::open_to_write(std::string path) {
+  Handle file = co_await alive(session_)->walk(path, Links::follow);
+  const auto opened = co_await session_->call(path, Tlopen{file.fid(), open_flag::write_only});
   co_return File(std::make_unique<File::Core>(std::move(file), std::move(path), opened.reply.io_unit));
 }
 

@@ -123,6 +123,12 @@ Task<std::uint64_t> File::write(Source source, std::uint64_t offset) {
   co_return co_await pipeline.write(source);
 }
 
+Task<> File::resize(std::uint64_t size) {
+  const Core& core = *alive(core_);
+  co_await core.handle.session().call(core.path,
+                                      Tsetattr{.fid = core.handle.fid(), .changes = change::size, .size = size});
+}
+
 Task<> File::sync() {
   const Core& core = *alive(core_);
   co_await core.handle.session().call(core.path, Tfsync{core.handle.fid()});

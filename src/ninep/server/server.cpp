@@ -43,7 +43,9 @@ struct Server::Core {
             context, std::make_shared<server::Export>(directory, options.read_only), options.transport,
             // An open file takes two descriptors, and one client should leave some for the others.
             static_cast<std::uint32_t>(std::min<std::uint64_t>(options.max_files, soft_limit(RLIMIT_NOFILE) / 4)),
-            std::make_unique<server::Workers>(most_workers(options.transport))} {}
+            std::make_unique<ThreadPool>("yonder-files")} {
+    facilities.workers->start(1, most_workers(options.transport));
+  }
 
   void listen(const std::string& where, std::uint32_t message_size) {
     facilities.transport.message_size = message_size;

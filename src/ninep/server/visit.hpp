@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/thread_pool.hpp"
 #include "ninep/condition.hpp"
 #include "ninep/server/session.hpp"
-#include "ninep/server/workers.hpp"
 
 namespace yonder::ninep::server {
 
@@ -12,7 +12,7 @@ struct Facilities {
   std::shared_ptr<Export> tree;
   TransportOptions transport;
   std::uint32_t max_files;
-  std::unique_ptr<Workers> workers;  ///< Null once the server is destroyed.
+  std::unique_ptr<ThreadPool> workers;  ///< Null once the server is destroyed.
 };
 
 /// One client's connection. It stays on the context's thread, and has the workers answer the requests.
