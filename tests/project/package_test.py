@@ -57,6 +57,22 @@ class Package(CommandTest):
         )
         self.assertEqual({line.split()[1] for line in table.splitlines()[1:]}, {"shm", "iwarp"})
 
+    def test_a_project_that_fetches_it_would_build_only_the_library_that_it_links(self):
+        project = shutil.copytree(SOURCE / "tests/project/consumer", self.folder / "consumer")
+        shutil.copy(SOURCE / "examples/hello.cpp", project)
+        build = self.folder / "build"
+        for static, linked, other in (
+            ("OFF", "libyonder.so", "libyonder.a"),
+            ("ON", "libyonder.a", "libyonder.so"),
+        ):
+            self.succeed(
+                "cmake", "-G", "Ninja", "-S", project, "-B", build, f"-DFETCH_FROM={SOURCE}", f"-DSTATIC={static}"
+            )
+            commands = self.succeed("ninja", "-C", build, "-t", "commands", "all")
+            self.assertIn(linked, commands)
+            for unwanted in (other, "/src/cli/", "/src/dropin/", "-Werror"):
+                self.assertNotIn(unwanted, commands)
+
 
 if __name__ == "__main__":
     main()
