@@ -1,6 +1,7 @@
 // The attributes of each move are those that ibv_modify_qp(3) lists for the type.
 #include "verbs/manual_pair.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "verbs/failure.hpp"
