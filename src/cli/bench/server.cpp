@@ -23,12 +23,12 @@ Plan admit(ConnectRequest& request, std::uint64_t max_memory) {
   }
 }
 
-/// Drops a client that holds the server for far longer than its plan needs, even at 1 MB/s.
+/// Drops a client that holds the server for far longer than its plan needs, even at 256 kbit/s.
 void limit_time(const std::shared_ptr<Session>& session) {
   const Plan& plan = session->plan;
-  const std::chrono::microseconds draining(std::uint64_t{8} * plan.size * plan.depth);
+  const std::chrono::microseconds draining(std::uint64_t{256} * plan.size * plan.depth);
   session->peer.closed()
-      .within(30s + 2 * plan.duration + std::min<std::chrono::microseconds>(draining, 10min))
+      .within(30s + 2 * plan.duration + std::min<std::chrono::microseconds>(draining, 2h))
       .then([weak = std::weak_ptr(session)](const Result<>& end) {
         const auto late = weak.lock();
         if (late && !end && end.error().code() == Errc::timed_out) late->peer = {};
