@@ -47,4 +47,9 @@ Error refused_here(Fault fault) noexcept {
   return make_error(why.code, "refused a request from the peer: {}", why.text).with(Scope::connection);
 }
 
+Error bad_local_memory() noexcept {
+  return {Errc::local_access,
+          "a request's own memory is not registered for this use, or was released while the request was posted"};
+}
+
 }  // namespace yonder::soft

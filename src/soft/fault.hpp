@@ -30,5 +30,7 @@ enum class Fault : std::uint8_t {
 /// The error of the side whose request was refused, and of the side that refused it.
 Error refused_by_peer(Fault fault, int native = 0) noexcept;
 Error refused_here(Fault fault) noexcept;
+/// A request's own memory is not registered.
+Error bad_local_memory() noexcept;
 
 }  // namespace yonder::soft

@@ -7,6 +7,7 @@
 #include "soft/iwarp/mpa.hpp"
 #include "soft/setup/introduction.hpp"
 #include "soft/udp/header.hpp"
+#include "unit/rdmap_end.hpp"
 #include "unit/recorder.hpp"
 #include "yonder/address.hpp"
 #include "yonder/remote.hpp"
@@ -106,6 +107,41 @@ void fuzz_stream(Bytes input) {
   }
 }
 
+/// The code that acts on a peer's keys and lengths. The first byte chooses the terms and where the stream is cut.
+/// Each region is an allocation of its own, so the address sanitizer sees a step outside it.
+void fuzz_rdmap(Bytes input) {
+  if (input.empty()) return;
+  const auto choice = static_cast<std::size_t>(input.front());
+  iwarp::Terms terms{.crc = choice % 8 == 7, .initiator = true, .reads_in = 4, .reads_out = 4};
+  if (choice % 8 == 6) terms.proof_target = device::ProofTarget{};
+  iwarp::RdmapEnd end(terms);
+  end.drops = choice % 2 == 1;
+  end.expose(1, 20'000, Access::read | Access::write | Access::atomic);
+  const auto readable = end.expose(2, 100, Access::read);
+  const auto source = end.expose(3, 100, Access::none);
+  end.post_receive(end.expose(4, 16, Access::local_write));
+  end.post_receive(end.expose(5, 20'000, Access::local_write));
+  end.post(iwarp::work_of(rdma::Opcode::read), end.expose(6, 24, Access::local_write));
+  end.post(iwarp::work_of(rdma::Opcode::write, 7), source);
+  end.post(iwarp::work_of(rdma::Opcode::fetch_add), end.expose(7, 8, Access::local_write));
+  soft::Work send = iwarp::work_of(rdma::Opcode::send);
+  send.needs_proof = send.has_immediate = true;
+  end.post(send, source);
+
+  end.output(1 << 20);
+  for (std::size_t at = 1; at < input.size() && !end.error;) {
+    const std::size_t taken =
+        end.input(input.subspan(at, std::min(choice < 128 ? choice + 1 : 50'000, input.size() - at)));
+    if (taken == 0) break;
+    at += taken;
+    end.output(choice * 64);
+  }
+  end.rdmap.last_bytes();
+  for (const auto& region : {readable, source}) {
+    require(std::ranges::all_of(region.bytes, [](std::byte byte) { return byte == std::byte{0}; }));
+  }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -113,7 +149,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       {"address", fuzz_address},   {"datagram", fuzz_datagram},
       {"endpoint", fuzz_endpoint}, {"introduction", fuzz_introduction},
       {"managed", fuzz_managed},   {"mpa", fuzz_mpa},
-      {"remote", fuzz_remote},     {"stream", fuzz_stream}};
+      {"rdmap", fuzz_rdmap},       {"remote", fuzz_remote},
+      {"stream", fuzz_stream}};
   static const char* const name = std::getenv("YONDER_FUZZ");
   targets.at(name == nullptr ? "stream" : name)(std::as_bytes(std::span(data, size)));
   return 0;

@@ -23,9 +23,9 @@ Frames assorted_frames() {
   add(Verb::read_request, ReadRequest::size);
   add(Verb::read_response, 16'401);
   add(Verb::atomic_request, AtomicRequest::size);
-  add(Verb::atomic_response, atomic_response_size);
-  add(Verb::immediate, immediate_size);
-  add(Verb::immediate_solicited, immediate_size);
+  add(Verb::atomic_response, AtomicResponse::size);
+  add(Verb::immediate, Immediate::size);
+  add(Verb::immediate_solicited, Immediate::size);
   add(Verb::terminate, 4);
   return frames;
 }

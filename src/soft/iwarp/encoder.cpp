@@ -80,13 +80,12 @@ void Encoder::consume(std::size_t size) noexcept {
   part = {static_cast<std::byte*>(part.iov_base) + size, part.iov_len - size};
 }
 
-std::vector<std::byte> Encoder::take_unsent() {
-  std::vector<std::byte> bytes;
+std::vector<std::byte> Encoder::take_unsent(std::vector<std::byte> bytes) {
   for (const iovec& part : unsent()) {
     const auto* start = static_cast<const std::byte*>(part.iov_base);
     bytes.insert(bytes.end(), start, start + part.iov_len);
   }
-  consume(bytes.size());
+  consume(total_);
   return bytes;
 }
 

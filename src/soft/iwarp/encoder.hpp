@@ -15,10 +15,13 @@ namespace yonder::soft::iwarp {
 /// large payload is only referred to.
 class Encoder {
  public:
+  /// Up to here a copy is cheaper than two more entries in the gather list.
+  static constexpr std::uint32_t most_copied = 1024;
+
   explicit Encoder(bool crc);
 
   /// Keeps each frame inside one TCP segment of this size, as RFC 5044 (5.1) asks; 0 lets frames span segments.
-  /// Only while empty.
+  /// Another size may be set only while it is empty.
   void set_segment_size(std::size_t size) noexcept {
     segment_size_ = size & ~std::size_t{3};
     aligned_ = size % 4 == 0;
@@ -38,6 +41,13 @@ class Encoder {
     return frame_ + header_size(segment.verb);
   }
   void seal(const Segment& segment) noexcept;
+  /// Adds an untagged message of fixed size.
+  template <class Body>
+  void add(Verb verb, std::uint32_t sequence, const Body& body) noexcept {
+    const Segment segment = untagged(verb, Body::size, sequence);
+    body.encode(stage(segment));
+    seal(segment);
+  }
   /// Adds a frame whose payload stays where it is, for as long as `guard` is live.
   void refer(const Segment& segment, std::byte* payload, const KeyGuard& guard) noexcept;
 
@@ -46,8 +56,8 @@ class Encoder {
   [[nodiscard]] bool intact() const noexcept;
   [[nodiscard]] std::span<iovec> unsent() const noexcept { return {&parts_[first_], count_ - first_}; }
   void consume(std::size_t size) noexcept;
-  /// Empties the list into bytes of its own.
-  std::vector<std::byte> take_unsent();
+  /// Empties the list onto the end of `bytes`.
+  std::vector<std::byte> take_unsent(std::vector<std::byte> bytes = {});
 
  private:
   static constexpr std::size_t staging_size = 192 << 10;

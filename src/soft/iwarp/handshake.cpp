@@ -92,7 +92,8 @@ class Request final : public soft::Request {
     const StartFrame reply = make_reply(frame_, tuning.crc, options.reads_in_flight, options.private_data);
     tune(socket_);
     send_frame(socket_, reply);
-    return std::make_unique<Wire>(pair, std::move(socket_), settle(frame_, reply, false, options.reads_in_flight));
+    return std::make_unique<Wire>(pair, tcp_stream(std::move(socket_)),
+                                  settle(frame_, reply, false, options.reads_in_flight));
   }
 
  private:
@@ -128,21 +129,21 @@ class Dialer final : public soft::Dialer {
   }
 
   [[nodiscard]] std::string_view awaited() const noexcept override {
-    return asked_
+    return requested_
                ? "the peer took the TCP connection but said nothing; it may be busy, stopped, or not an RDMA server"
                : "the host did not answer; check the address and the firewall";
   }
 
   void on_ready(std::uint32_t /*events*/) noexcept override {
     try {
-      asked_ ? take_reply() : ask();
+      requested_ ? take_reply() : send_request();
     } catch (...) {
       pair_.on_dial_failed(current_error());
     }
   }
 
  private:
-  void ask() {
+  void send_request() {
     int error = 0;
     socklen_t size = sizeof(error);
     getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error, &size);
@@ -151,7 +152,7 @@ class Dialer final : public soft::Dialer {
     if (error != 0) throw system_error("no TCP connection", error);
     pair_.set_local_address(local_address_of(socket_));
     send_frame(socket_, request_);
-    asked_ = true;
+    requested_ = true;
     rewatch(EPOLLIN);
   }
 
@@ -161,13 +162,14 @@ class Dialer final : public soft::Dialer {
     if (reply->rejected) return pair_.on_rejected(std::move(reply->private_data));
     const Terms terms = settle(request_, *reply, true, request_.reads_in);
     unwatch();
-    pair_.establish(std::make_unique<Wire>(pair_, std::move(socket_), terms), std::move(reply->private_data));
+    pair_.establish(std::make_unique<Wire>(pair_, tcp_stream(std::move(socket_)), terms),
+                    std::move(reply->private_data));
   }
 
   QueuePair& pair_;
   Descriptor socket_;
   StartFrame request_;
-  bool asked_ = false;
+  bool requested_ = false;
   std::vector<std::byte> so_far_;
 };
 

@@ -36,7 +36,6 @@ constexpr std::uint32_t queue_of(Verb verb) noexcept {
   if (verb == Verb::terminate) return 2;
   return verb == Verb::atomic_response ? 3 : 1;
 }
-inline constexpr std::size_t queue_count = 4;
 
 // The sizes of the headers count MPA's length field.
 inline constexpr std::size_t tagged_header_size = 16;
@@ -77,6 +76,10 @@ struct Segment {
 
   bool operator==(const Segment&) const = default;
 };
+
+constexpr Segment untagged(Verb verb, std::size_t length, std::uint32_t sequence) noexcept {
+  return {.verb = verb, .length = static_cast<std::uint32_t>(length), .sequence = sequence};
+}
 
 /// CRC32C, continued from `so_far`.
 std::uint32_t crc32c(Bytes bytes, std::uint32_t so_far = 0) noexcept;
@@ -120,13 +123,31 @@ struct AtomicRequest {
   [[nodiscard]] std::uint64_t apply(std::uint64_t word) const noexcept;
 };
 
-/// RFC 7306, 5.2.2: the request's id and the word's earlier value.
-inline constexpr std::size_t atomic_response_size = 12;
+/// RFC 7306, 5.2.2.
+struct AtomicResponse {
+  static constexpr std::size_t size = 12;
+  std::uint32_t id;
+  std::uint64_t before;
+
+  void encode(std::byte* to) const noexcept { Writer(to).put<4>(id).put<8>(before); }
+  static AtomicResponse decode(const std::byte* from) noexcept {
+    return {Reader(from).get<std::uint32_t>(), Reader(from + 4).get<std::uint64_t>()};
+  }
+};
 
 /// RFC 7306, 6: eight bytes whose meaning is left to us. The first four are the immediate data of the Write before
 /// it. The RFC has no Send with immediate data, so the other four may say that it belongs to the Send that follows.
-inline constexpr std::size_t immediate_size = 8;
-inline constexpr std::uint32_t immediate_for_send = 0x7953'6e64;  // "ySnd"
+struct Immediate {
+  static constexpr std::size_t size = 8;
+  static constexpr std::uint32_t send_mark = 0x7953'6e64;  // "ySnd"
+  std::uint32_t value;
+  bool for_send;
+
+  void encode(std::byte* to) const noexcept { Writer(to).put<4>(value).put<4>(for_send ? send_mark : 0); }
+  static Immediate decode(const std::byte* from) noexcept {
+    return {Reader(from).get<std::uint32_t>(), Reader(from + 4).get<std::uint32_t>() == send_mark};
+  }
+};
 
 /// RFC 5040, 4.8.
 struct Terminate {

@@ -10,8 +10,8 @@ constexpr std::uint64_t check_interval = 40'000;
 constexpr std::uint64_t check_interval_for_streams = 200'000;
 /// A source that was idle for this long is parked, so that idle connections cost nothing.
 constexpr std::uint64_t sweep_interval = 1'000'000;
-/// A source counts as chatting after more uses than a keepalive takes, with no such rest in between.
-constexpr std::uint64_t uses_to_chat = 12;
+/// A source counts as interactive after more uses than a keepalive takes, with no such rest in between.
+constexpr std::uint64_t uses_to_be_interactive = 12;
 constexpr std::uint64_t long_rest = 50'000'000;
 
 }  // namespace
@@ -43,7 +43,7 @@ void Source::unwatch() noexcept {
   unlink();
   if (watched_ < 0) return;
   reactor_.epoll_.remove(std::exchange(watched_, -1));
-  if (reactor_.last_talker_ == this) reactor_.last_talker_ = reactor_.sole_talker_ = nullptr;
+  if (reactor_.last_input_ == this) reactor_.last_input_ = reactor_.sole_input_ = nullptr;
   for (epoll_event& event : std::span(reactor_.ready_).first(reactor_.ready_count_)) {
     if (event.data.ptr == this) event.data.ptr = nullptr;
   }
@@ -80,24 +80,24 @@ bool Reactor::turn() noexcept {
   now_ = rough_nanoseconds();
   bool worked = false;
   bool streaming = false;
-  const Source* chatting = nullptr;
+  const Source* interactive = nullptr;
   active_.for_each([&](Source& source) {
     source.active_at_ = now_;
     if (now_ < source.streams_until_) {
       streaming = true;
-    } else if (source.uses_ >= uses_to_chat) {
-      chatting = &source;
+    } else if (source.uses_ >= uses_to_be_interactive) {
+      interactive = &source;
     }
     if (source.poll()) {
       worked = true;
       ++source.uses_;
     }
   });
-  chatting_ = chatting;
-  const bool several_talk = now_ - last_change_of_talker_ < sweep_interval;
+  interactive_ = interactive;
+  const bool several_have_input = now_ - last_change_of_input_ < sweep_interval;
   const std::uint64_t interval =
-      worked && streaming && chatting == nullptr ? check_interval_for_streams : check_interval;
-  if (active_.empty() || several_talk || now_ - last_check_ >= interval) [[unlikely]] {
+      worked && streaming && interactive == nullptr ? check_interval_for_streams : check_interval;
+  if (active_.empty() || several_have_input || now_ - last_check_ >= interval) [[unlikely]] {
     worked = check_descriptors() || worked;
   }
   return worked;
@@ -135,10 +135,10 @@ bool Reactor::park_all() noexcept {
 }
 
 bool Reactor::note_input(const Source& source) noexcept {
-  if (last_talker_ != &source && last_talker_ != nullptr) last_change_of_talker_ = now_;
-  last_talker_ = &source;
-  sole_talker_ = now_ - last_change_of_talker_ < sweep_interval ? nullptr : &source;
-  return sole_talker_ != nullptr;
+  if (last_input_ != &source && last_input_ != nullptr) last_change_of_input_ = now_;
+  last_input_ = &source;
+  sole_input_ = now_ - last_change_of_input_ < sweep_interval ? nullptr : &source;
+  return sole_input_ != nullptr;
 }
 
 void Reactor::set_timer(Timer& timer, Clock::duration delay) noexcept {

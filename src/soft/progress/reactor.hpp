@@ -124,7 +124,7 @@ class Reactor {
   /// Records input from a socket, and returns whether it has the traffic to itself. Reading that one directly on
   /// every turn is faster than asking epoll first.
   bool note_input(const Source& source) noexcept;
-  [[nodiscard]] bool is_sole_talker(const Source& source) const noexcept { return sole_talker_ == &source; }
+  [[nodiscard]] bool is_sole_input(const Source& source) const noexcept { return sole_input_ == &source; }
 
   [[nodiscard]] bool is_only_active(const Source& source) const noexcept {
     return !active_.empty() && &active_.front() == &source && &active_.back() == &source;
@@ -151,11 +151,11 @@ class Reactor {
   std::uint64_t now_ = 0;  ///< This and the next three are rough nanoseconds.
   std::uint64_t last_check_ = 0;
   std::uint64_t last_sweep_ = 0;
-  std::uint64_t last_change_of_talker_ = 0;
-  const Source* last_talker_ = nullptr;
-  const Source* sole_talker_ = nullptr;
+  std::uint64_t last_change_of_input_ = 0;
+  const Source* last_input_ = nullptr;
+  const Source* sole_input_ = nullptr;
   /// One that was active in the last turn, and not with a stream. Only compared.
-  const Source* chatting_ = nullptr;
+  const Source* interactive_ = nullptr;
   std::atomic<std::uint64_t> activity_ = 0;  ///< Relaxed: it is only a hint, read outside the biased lock.
   bool news_ = false;
   bool written_ = false;
@@ -178,7 +178,7 @@ class Reactor {
 };
 
 inline bool Source::must_hurry() const noexcept {
-  return reactor_.chatting_ != nullptr && reactor_.chatting_ != this;
+  return reactor_.interactive_ != nullptr && reactor_.interactive_ != this;
 }
 inline void Source::note_stream() noexcept { streams_until_ = reactor_.now_ + stream_pause; }
 

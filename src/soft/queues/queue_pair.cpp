@@ -207,9 +207,7 @@ void QueuePair::halt(const Error& error, std::optional<std::uint64_t> culprit) n
 }
 
 void QueuePair::stop_for_local_memory(std::optional<std::uint64_t> culprit) noexcept {
-  stop({Errc::local_access,
-        "a request's own memory is not registered for this use, or was released while the request was posted"},
-       culprit);
+  stop(bad_local_memory(), culprit);
 }
 
 bool QueuePair::bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,

@@ -22,7 +22,7 @@ std::unique_ptr<Wire> loop_back(QueuePair& pair) {
   }
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   const iwarp::Terms terms{.initiator = true, .reads_in = max_reads_in_flight, .reads_out = max_reads_in_flight};
-  return std::make_unique<iwarp::Wire>(pair, std::move(socket), terms);
+  return std::make_unique<iwarp::Wire>(pair, iwarp::tcp_stream(std::move(socket)), terms);
 }
 
 }  // namespace

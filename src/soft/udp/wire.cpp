@@ -92,12 +92,12 @@ void Wire::Inlet::on_ready(std::uint32_t events) noexcept {
 }
 
 bool Wire::Inlet::poll() noexcept {
-  if (wire_.blocked_ || !(readable_ || streaming_ || reactor_.is_sole_talker(*this))) return false;
+  if (wire_.blocked_ || !(readable_ || streaming_ || reactor_.is_sole_input(*this))) return false;
   if (!wire_.deliver()) return true;
   const std::size_t count = wire_.read_batch(*this);
   readable_ = count == batch;
   read_since_parked_ += count;
-  if (read_since_parked_ > packets_of_a_stream && reactor_.is_sole_talker(*this)) set_streaming(true);
+  if (read_since_parked_ > packets_of_a_stream && reactor_.is_sole_input(*this)) set_streaming(true);
   wire_.deliver();
   return count > 0;
 }

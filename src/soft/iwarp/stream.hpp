@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <memory>
+#include <span>
+
+#include "base/descriptor.hpp"
+#include "device/traffic.hpp"
+
+namespace yonder::soft::iwarp {
+
+/// The byte stream under a wire. Nothing blocks, and results are those of recv(2) and send(2), with errno.
+class Stream {
+ public:
+  enum class Flush : std::uint8_t {
+    now,
+    as_record,  ///< Now, and later bytes start a new TCP segment.
+    later,      ///< With the next write or `flush`, or when the process ends.
+  };
+
+  virtual ~Stream() = default;
+
+  /// After a short read or write, this tells epoll when another may get further.
+  [[nodiscard]] virtual const Descriptor& descriptor() const noexcept = 0;
+  /// Fills `first`, which may be empty, and then `second`.
+  virtual ssize_t read(std::span<std::byte> first, std::span<std::byte> second) noexcept = 0;
+  virtual ssize_t write(std::span<iovec> parts, Flush flush) noexcept = 0;
+  virtual void flush() noexcept = 0;
+  /// Returns false if the stream has broken. It may be repeated.
+  virtual bool end_output() noexcept = 0;
+  /// What frames should stay inside, or 0 for nothing.
+  [[nodiscard]] virtual std::size_t segment_size() const noexcept = 0;
+  [[nodiscard]] virtual device::Traffic traffic() const noexcept = 0;
+};
+
+/// The stream of a connected TCP socket that has TCP_NODELAY set.
+std::unique_ptr<Stream> tcp_stream(Descriptor socket);
+
+}  // namespace yonder::soft::iwarp
