@@ -104,6 +104,7 @@ void Context::post(detail::Function<> function) {
 }
 
 void Context::spawn(Task<> task) {
+  state_->check_thread();
   auto* spawned = new Spawned(*state_, std::move(task));
   state_->add_resident(*spawned);
   state_->schedule(*spawned);
@@ -114,10 +115,12 @@ void Context::on_exception(detail::Function<std::exception_ptr> handler) {
 }
 
 Operation<> Context::sleep(std::chrono::nanoseconds duration) {
+  state_->check_thread();
   return detail::make_operation<void, Sleep>(*state_, duration);
 }
 
 Listener Context::listen(std::string_view address, const ListenOptions& options) {
+  state_->check_thread();
   const Address parsed = Address::parse(address);
   const auto state = make_owned_here<detail::ListenerState>(*state_, options);
   try {
@@ -129,10 +132,12 @@ Listener Context::listen(std::string_view address, const ListenOptions& options)
 }
 
 Operation<Connection> Context::connect(std::string_view address, const ConnectionOptions& options) {
+  state_->check_thread();
   return detail::dial(*state_, address, options);
 }
 
 Operation<Connection> Context::accept(ConnectRequest request, std::span<const std::byte> private_data) {
+  state_->check_thread();
   return detail::accept_request(*state_, std::move(request), private_data);
 }
 

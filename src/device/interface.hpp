@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "device/data_path.hpp"
-#include "device/shortcut.hpp"
 #include "device/traffic.hpp"
 #include "yonder/access.hpp"
 #include "yonder/error.hpp"
@@ -173,8 +172,7 @@ class QueuePair : public Protected {
   virtual rdma::Posted post_send(std::span<const rdma::SendRequest> requests) noexcept = 0;
   virtual rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept = 0;
   /// Of a reliable queue pair with a link, once that is established.
-  virtual DataPath* data_path() noexcept { return nullptr; }
-  virtual Shortcut* shortcut() noexcept { return nullptr; }
+  virtual DataPath* data_path() noexcept = 0;
   /// `slice` lies inside `region`, and may be empty. If it throws, the queue pair is unharmed.
   virtual bool bind(Window& window, Region& region, std::span<std::byte> slice, Access access,
                     std::uint64_t id) = 0;

@@ -3,8 +3,7 @@
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
 #include "rdma/internals.hpp"
-#include "rdma/shortcut.hpp"
-#include "rdma/traffic.hpp"
+#include "rdma/private_calls.hpp"
 
 namespace yonder::rdma {
 namespace {
@@ -122,9 +121,9 @@ Posted QueuePair::post_receive(std::span<const ReceiveRequest> requests) noexcep
   return state_->post_receive(requests);
 }
 
-Shortcut* shortcut_of(QueuePair& pair) noexcept { return Internals::state(pair)->shortcut(); }
+device::DataPath& data_path_of(QueuePair& pair) noexcept { return *Internals::state(pair)->data_path(); }
 
-Traffic traffic_of(QueuePair& pair) noexcept { return Internals::state(pair)->traffic(); }
+device::Traffic traffic_of(QueuePair& pair) noexcept { return Internals::state(pair)->traffic(); }
 
 bool QueuePair::bind(MemoryWindow& window, const MemoryRegion& region, std::span<const std::byte> slice,
                      Access access, std::uint64_t id) {

@@ -71,8 +71,8 @@ void fuzz_managed(Bytes input) {
   if (!header) return;
   std::vector<std::byte> again(input.begin(), input.end());
   header->encode(again.data());
-  if (header->type == managed::Type::offer) {
-    managed::Offer::decode(&input[managed::Header::size]).encode(&again[managed::Header::size]);
+  if (header->type == managed::Type::rendezvous) {
+    managed::Rendezvous::decode(&input[managed::Header::size]).encode(&again[managed::Header::size]);
   }
   require(as_text(again) == as_text(input));
 }

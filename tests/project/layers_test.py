@@ -12,7 +12,7 @@ BELOW = {
     "soft": {"base", "device"},
     "verbs": {"base", "device"},
     "rdma": {"base", "device", "soft", "verbs"},
-    "connection": {"base", "rdma"},
+    "connection": {"base", "device", "rdma"},
     "manager": {"base"},
     "offload": {"base"},
     "ninep": {"base"},

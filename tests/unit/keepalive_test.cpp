@@ -28,7 +28,7 @@ struct SlowLink {
     Keepalive keepalive(10s, start);
     keepalive.on_heartbeat(start, 0);
     Clock::time_point check = keepalive.next(start);
-    rdma::Traffic traffic;
+    device::Traffic traffic;
     std::uint64_t read_by_peer = 0;
     std::uint64_t sent_by_peer = 0;
     std::uint64_t heartbeat = 0;

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "connection/protocol/keepalive.hpp"
-#include "connection/state_table.hpp"
+#include "connection/protocol/state_table.hpp"
 #include "unit/seeded.hpp"
 #include "yonder/error.hpp"
 

@@ -43,24 +43,26 @@ TEST(ShmLane, CarriesRecordsWholeAndInOrderBetweenThreads) {
   EXPECT_EQ(whole, count);
 }
 
-TEST(ShmLane, CarriesRunsOfSendsWholeAndInOrderAndStopsAtOneThatIsTooLong) {
+TEST(ShmLane, CarriesSendsWholeAndInOrderInACellOrInTheRing) {
   constexpr std::uint32_t count = 5000;
   const auto lane = std::make_unique<shm::Lane>();
-  const std::vector<std::byte> source = Seeded(3).bytes(count + 45);
-  std::vector<Bytes> messages;
-  for (std::uint32_t i = 0; i <= count; ++i) messages.push_back(Bytes(source).subspan(i, i == count ? 45 : i % 45));
+  const std::vector<std::byte> source = Seeded(3).bytes(count + 60);
+  const auto message = [&](std::uint32_t i) { return Bytes(source).subspan(i, i % 60); };
   const std::jthread writing([&] {
     shm::LaneWriter writer(*lane);
-    std::size_t sent = 0;
-    yield_until([&] { return (sent += writer.publish_sends(0, 7, std::span(messages).subspan(sent))) >= count; });
-    EXPECT_EQ(sent, count);
+    for (std::uint32_t i = 0; i < count; ++i)
+      yield_until([&] { return writer.write_send(0, as_bytes("head"), message(i)); });
   });
   shm::LaneReader reader(*lane);
-  for (std::uint32_t i = 0; i < count; ++i, reader.consume()) {
+  for (std::uint32_t i = 0; i < count; ++i) {
     yield_until([&] { return reader.peek() != nullptr; });
-    const Bytes whole = Bytes(reader.peek()->body).first(reader.peek()->send_length<shm::Place::cell>());
-    EXPECT_TRUE(shm::snapshot<std::uint32_t>(whole.data()) == 7 &&
-                as_text(whole.subspan(4)) == as_text(messages[i]));
+    const shm::Cell& cell = *reader.peek();
+    const std::uint32_t length = cell.record.length;
+    const bool in_ring = message(i).size() > 44;
+    EXPECT_TRUE(cell.record.place == (in_ring ? shm::Place::ring_after_prefix : shm::Place::cell));
+    const Bytes payload = in_ring ? Bytes(reader.ring_at(length), length) : Bytes(cell.body).subspan(4, length - 4);
+    EXPECT_TRUE(as_text(cell.body).starts_with("head") && as_text(payload) == as_text(message(i)));
+    reader.consume(in_ring ? length : 0);
   }
 }
 
@@ -89,10 +91,6 @@ TEST(ReactorGate, ThatIsSharedLetsInOneThreadAtATimeWhileOneWinsAndLosesTheBias)
     const std::jthread standby(interrupt, true);
     while (by_others.load(std::memory_order_relaxed) < 200) {
       if (by_main.fetch_add(1, std::memory_order_relaxed) % 1500 == 0) std::this_thread::yield();
-      // The shm wire tries this first. It wakes nobody when it leaves, so it must not count as a stay.
-      const bool got_in = biased_lock.dash();
-      biased_lock.leave();
-      ASSERT_FALSE(got_in);
       const BiasedLock::Guard guard(biased_lock);
       ++total;
     }

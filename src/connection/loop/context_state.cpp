@@ -48,9 +48,21 @@ void ContextState::end() noexcept {
 
 ContextState* ContextState::running() noexcept { return running_context; }
 
+Error ContextState::wrong_thread_error() noexcept {
+  return {Errc::invalid_state,
+          "called from the wrong thread: another one is running this context, which its connections, listeners and "
+          "operations belong to; use Context::post, or a ConnectionManager"};
+}
+
+void ContextState::refuse_thread() { throw wrong_thread_error(); }
+
 ContextState::Running::Running(ContextState& context) : context_(context), outer_(running_context) {
-  if (context.running_) throw Error(Errc::invalid_state, "the context is running already; use co_await or spawn");
-  context.running_ = true;
+  const void* const self = __builtin_thread_pointer();
+  if (const void* runner = nullptr;
+      !context.runner_.compare_exchange_strong(runner, self, std::memory_order_relaxed)) {
+    if (runner != self) refuse_thread();
+    throw Error(Errc::invalid_state, "the context is running already; use co_await or spawn");
+  }
   running_context = &context;
   Leases::current = &context.leases;
   context.leases.set_open(true);
@@ -66,7 +78,7 @@ ContextState::Running::~Running() {
   context_.leases.set_open(false);
   Leases::current = outer_ == nullptr ? nullptr : &outer_->leases;
   running_context = outer_;
-  context_.running_ = false;
+  context_.runner_.store(nullptr, std::memory_order_relaxed);
   if (!context_.outer_) return;
   context_.outer_->alarm.set(context_.timers_.earliest());
   if (!std::exchange(context_.polled_empty_, false) || !engine.arm()) engine.wake();

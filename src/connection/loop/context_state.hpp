@@ -2,7 +2,6 @@
 
 #include "base/descriptor.hpp"
 #include "base/spinner.hpp"
-#include "connection/loop/chain.hpp"
 #include "connection/loop/dispatcher.hpp"
 #include "connection/loop/operation_state.hpp"
 #include "connection/loop/recycler.hpp"
@@ -51,7 +50,18 @@ class ContextState final : public Mailbox {
     ContextState* outer_;
   };
   static ContextState* running() noexcept;
-  [[nodiscard]] bool is_running() const noexcept { return running_; }
+  [[nodiscard]] bool is_running() const noexcept { return runner_.load(std::memory_order_relaxed) != nullptr; }
+  /// Whether another thread is inside the loop, so that this one must not touch the context.
+  [[nodiscard, gnu::always_inline]] bool runs_elsewhere() const noexcept {
+    const void* runner = runner_.load(std::memory_order_relaxed);
+    return runner != __builtin_thread_pointer() && runner != nullptr;
+  }
+  static Error wrong_thread_error() noexcept;
+  /// Throws that error if it does.
+  [[gnu::always_inline]] void check_thread() const {
+    if (runs_elsewhere()) [[unlikely]]
+      refuse_thread();
+  }
 
   /// Collects completions and frees their slots, and only then runs user code.
   bool turn() noexcept {
@@ -94,7 +104,7 @@ class ContextState final : public Mailbox {
   }
   /// Something has changed that the loop must look at, so an outer loop has to call it.
   void nudge() noexcept {
-    if (!running_ && outer_) [[unlikely]]
+    if (outer_ && !is_running()) [[unlikely]]
       wake();
   }
   /// Events are normally collected only every few microseconds.
@@ -125,12 +135,11 @@ class ContextState final : public Mailbox {
   [[nodiscard]] const Domain& domain() const noexcept { return *domain_; }
 
   const Origin origin;
-  /// A shortcut has left something that the engine sends, or announces, only at a turn or a flush.
+  /// A send that ended at once has left something that the engine sends, or announces, only at a turn or a flush.
   bool holds_back = false;
   Context* handle = nullptr;
   Samplers samplers;
   Leases leases;
-  Chain chain;
   Recycler transfers;
   Recycler receives;
   std::shared_ptr<Function<std::exception_ptr>> exception_handler;
@@ -142,6 +151,7 @@ class ContextState final : public Mailbox {
   };
 
   ~ContextState() = default;
+  [[noreturn, gnu::cold]] static void refuse_thread();
   void run_ready() noexcept;
   [[gnu::noinline]] bool do_chores() noexcept;
   std::vector<Function<>> take_posted() noexcept;
@@ -153,7 +163,9 @@ class ContextState final : public Mailbox {
 
   std::size_t references_ = 1;
   bool ended_ = false;
-  bool running_ = false;
+  /// The thread that is inside the loop. Relaxed: it only shows mistakes, and a program that hands the context to
+  /// another thread orders that itself.
+  std::atomic<const void*> runner_ = nullptr;
   bool chores_due_ = true;
   bool polled_empty_ = false;
   std::int64_t budget_ = 0;

@@ -41,7 +41,6 @@ void OperationState::start_rarely() noexcept {
 void OperationState::set_timeout(std::chrono::nanoseconds timeout) noexcept {
   timeout_ = std::min(timeout, timeout_.value_or(timeout));
   bounded_ = true;
-  start = start_in_full;
 }
 
 void OperationState::set_stop_token(std::stop_token token) noexcept {
@@ -96,6 +95,7 @@ inline void OperationState::block() noexcept {
 void OperationState::block_in_loop() noexcept {
   const ContextState* own = context_ != nullptr ? context_ : ContextState::running();
   if (own != nullptr && own->is_running()) {
+    if (own->runs_elsewhere()) return fail(ContextState::wrong_thread_error());
     return fail(
         {Errc::invalid_state, "cannot block inside a coroutine or callback of the context; use co_await or then"});
   }
@@ -103,7 +103,12 @@ void OperationState::block_in_loop() noexcept {
     if (phase_ == Phase::fresh) launch();
     return;
   }
-  const ContextState::Running running(*context_);
+  std::optional<ContextState::Running> running;
+  try {
+    running.emplace(*context_);
+  } catch (const Error& raced) {
+    return fail(raced);
+  }
   if (phase_ == Phase::fresh) launch();
   if (!ended()) {
     context_->run_until([&] { return ended(); });
@@ -158,7 +163,11 @@ void OperationState::tell_timed() noexcept {
 
 void OperationState::tell() noexcept {
   try {
-    if (told_ == Told::coroutine) return waiter_.resume();
+    if (told_ == Told::coroutine) {
+      const Release quick_release = std::exchange(quick_release_, release_in_full);
+      if (error == nullptr) release = quick_release;
+      return waiter_.resume();
+    }
   } catch (...) {
     // Only a foreign coroutine type lets an exception out, and this state may be gone with its frame.
     return ContextState::running()->handle_exception();

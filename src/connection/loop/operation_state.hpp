@@ -37,16 +37,23 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
 
   /// Returns whether it has ended already.
   bool launch() noexcept;
-  /// What `start` and `release` normally are. A small operation sets a `start` of its own, which tries a shortcut.
+  /// What `start` and `release` normally are. The commonest operations set a `start` that skips the checks that
+  /// cannot apply to them, and an error or a stop token sets this one again.
   static bool start_in_full(Pending* pending) noexcept;
   static void release_in_full(Pending* pending) noexcept;
-  /// A shortcut has done all of it. `undo` only has to let go of its arguments, and to call `forget_passing`.
-  void pass(void (*undo)(Pending*) noexcept) noexcept {
+  /// Such a `start` ends in one of these two: the operation has succeeded, or it waits. After a success,
+  /// `quick_release` only has to let go of the operation's arguments, and to call `make_fresh`.
+  using Release = void (*)(Pending*) noexcept;
+  void succeed_at_once(Release quick_release) noexcept {
     phase_ = Phase::ended;
-    release = undo;
+    release = quick_release;
   }
-  /// A `start` of its own has done what `launch` would.
-  void run_by_itself() noexcept { phase_ = Phase::running; }
+  void keep_running(Release quick_release) noexcept {
+    phase_ = Phase::running;
+    quick_release_ = quick_release;
+    if (bounded_) [[unlikely]]
+      arm_bounds();
+  }
   void finish() noexcept {
     phase_ = Phase::ended;
     if (Hook<Queued>::linked()) Hook<Queued>::unlink();
@@ -97,15 +104,18 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   [[nodiscard]] virtual DomainState* domain() const noexcept { return nullptr; }
 
   void replace_error(const Error& failure) noexcept { error = &error_.emplace(failure); }
-  void forget_passing() noexcept {
+  void make_fresh() noexcept {
     phase_ = Phase::fresh;
+    told_ = Told::nobody;
+    bounded_ = false;
+    timeout_ = std::nullopt;
     release = release_in_full;
   }
-  /// With `forget_passing`, makes it as new, for reuse.
+  /// With `make_fresh`, makes it as new after any ending.
   void reset() noexcept {
     if (std::exchange(error, nullptr) != nullptr) [[unlikely]]
       drop_error();
-    told_ = Told::nobody;
+    quick_release_ = release_in_full;
     if (bounded_) [[unlikely]]
       drop_bounds();
   }
@@ -136,6 +146,7 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   Phase phase_ = Phase::fresh;
   Told told_ = Told::nobody;
   bool bounded_ = false;
+  Release quick_release_ = release_in_full;
   std::coroutine_handle<> waiter_;
   CallbackRunner runner_ = nullptr;
   std::optional<Error> error_;

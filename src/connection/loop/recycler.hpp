@@ -8,6 +8,11 @@ namespace yonder::detail {
 class Recycler {
  public:
   [[nodiscard]] bool empty() const noexcept { return kept_ == nullptr; }
+  /// The state that `take` will give.
+  template <class State>
+  [[nodiscard]] State& peek() const noexcept {
+    return static_cast<State&>(*kept_);
+  }
   template <class State>
   [[nodiscard]] State& take() noexcept {
     return static_cast<State&>(*std::exchange(kept_, kept_->next_unused));

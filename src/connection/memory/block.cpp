@@ -1,11 +1,19 @@
 #include "connection/memory/block.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/errors.hpp"
 #include "connection/memory/domain_state.hpp"
 
 namespace yonder::detail {
+namespace {
+
+Error released_error() noexcept {
+  return {Errc::local_access, "the adopted memory was released; keep a Buffer of it until the operation ends"};
+}
+
+}  // namespace
 
 Extent::Extent(rdma::MemoryRegion region) : bytes_(region.bytes()), writable_(true) {
   regions_[0] = std::move(region);
@@ -16,23 +24,13 @@ void Extent::note_key(std::size_t device) noexcept {
   keys_[device].store(std::uint64_t{1} << 32 | regions_[device]->local_key(), std::memory_order_release);
 }
 
-std::unique_lock<std::mutex> Extent::try_pin() noexcept {
-  std::unique_lock lock(mutex_);
-  if (given_back_) lock.unlock();
-  return lock;
-}
-
-std::unique_lock<std::mutex> Extent::pin() {
-  std::unique_lock lock = try_pin();
-  if (!lock) {
-    throw Error(Errc::local_access,
-                "the adopted memory was released; keep a Buffer of it until the operation ends");
-  }
-  return lock;
+void CopyGuard::check() const {
+  if (!live_) throw released_error();
 }
 
 const rdma::MemoryRegion& Extent::region(const DeviceUse& use) {
-  const auto pinned = pin();
+  const std::lock_guard lock(mutex_);
+  if (copies_.load(std::memory_order_relaxed) >= given_back) throw released_error();
   auto& region = regions_[use.number];
   if (!region) {
     region.emplace(use.protection, bytes_, writable_ ? Access::local_write : Access::none);
@@ -42,8 +40,11 @@ const rdma::MemoryRegion& Extent::region(const DeviceUse& use) {
 }
 
 void Extent::give_back() noexcept {
+  copies_.fetch_or(given_back, std::memory_order_relaxed);
+  // A sleep, since yielding would never let in a thread of lower priority.
+  while (copies_.load(std::memory_order_acquire) != given_back)
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
   const std::lock_guard lock(mutex_);
-  given_back_ = true;
   for (auto& key : keys_) key.store(0, std::memory_order_relaxed);
   for (auto& region : regions_) {
     if (region) region->revoke();

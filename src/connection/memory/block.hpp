@@ -31,29 +31,29 @@ class Extent {
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
   [[nodiscard]] bool writable() const noexcept { return writable_; }
 
-  [[nodiscard]] std::optional<std::uint32_t> known_key(std::size_t device) const noexcept {
-    const std::uint64_t key = keys_[device].load(std::memory_order_acquire);
-    return key == 0 ? std::nullopt : std::optional(static_cast<std::uint32_t>(key));
+  /// The local key with bit 32 set, or 0 if the memory is not registered with that device.
+  [[nodiscard]] std::uint64_t known_key(std::size_t device) const noexcept {
+    return keys_[device].load(std::memory_order_acquire);
   }
   /// Throws if the memory cannot be registered, or has been given back.
   const rdma::MemoryRegion& region(const DeviceUse& use);
 
-  /// Keeps an adoption from ending while the CPU copies. Throws if it has ended.
-  [[nodiscard]] std::unique_lock<std::mutex> pin();
-  /// Holds no lock if it has ended.
-  [[nodiscard]] std::unique_lock<std::mutex> try_pin() noexcept;
   /// On return, nothing touches the memory any more.
   void give_back() noexcept;
 
  private:
+  friend class CopyGuard;
+  static constexpr std::uint32_t given_back = 1U << 31;
+
   void note_key(std::size_t device) noexcept;
 
   std::span<std::byte> bytes_;
   bool writable_;
-  /// The local key with bit 32 set, or 0. The release store publishes the registration.
+  /// The release store publishes the registration.
   std::array<std::atomic<std::uint64_t>, Internals::max_devices> keys_{};
-  std::mutex mutex_;
-  bool given_back_ = false;
+  /// Copies under way, and the bit `given_back`. Ending a copy is a release, which `give_back` acquires.
+  std::atomic<std::uint32_t> copies_ = 0;
+  std::mutex mutex_;  ///< Guards the regions.
   std::array<std::optional<rdma::MemoryRegion>, Internals::max_devices> regions_;
 };
 
@@ -91,14 +91,34 @@ struct Block : Hook<> {
 
   /// Registers on first use.
   std::uint32_t key(const DeviceUse& use) {
-    if (const auto known = extent->known_key(use.number)) [[likely]]
-      return *known;
+    if (const std::uint64_t known = extent->known_key(use.number)) [[likely]]
+      return static_cast<std::uint32_t>(known);
     return region(use).local_key();
   }
   const rdma::MemoryRegion& region(const DeviceUse& use);
-  [[nodiscard]] std::unique_lock<std::mutex> pin() const {
-    return adopted() ? extent->pin() : std::unique_lock<std::mutex>();
+};
+
+/// Keeps an adoption from ending while the CPU copies to or from it. Any number of threads may hold one at once.
+class CopyGuard {
+ public:
+  /// Pool memory, or none, needs no guard.
+  [[gnu::always_inline]] explicit CopyGuard(const Block* block) noexcept
+      : copies_(block != nullptr && block->adopted() ? &block->extent->copies_ : nullptr),
+        live_(copies_ == nullptr || copies_->fetch_add(1, std::memory_order_acquire) < Extent::given_back) {}
+  CopyGuard(const CopyGuard&) = delete;
+  CopyGuard& operator=(const CopyGuard&) = delete;
+  [[gnu::always_inline]] ~CopyGuard() {
+    if (copies_ != nullptr) copies_->fetch_sub(1, std::memory_order_release);
   }
+
+  /// Whether the memory may be used.
+  [[nodiscard]] bool live() const noexcept { return live_; }
+  /// Throws `local_access` if not.
+  void check() const;
+
+ private:
+  std::atomic<std::uint32_t>* const copies_;
+  const bool live_;
 };
 
 }  // namespace yonder::detail

@@ -9,8 +9,8 @@ namespace yonder::detail {
 
 /// Lets a running context count its operations' references to a block without atomics, which would cost as much as
 /// the rest of a shm operation. One real reference stands for all that are counted here. References are
-/// interchangeable, so one may be taken in one way and dropped in the other. Only blocks of the context's own pool
-/// are leased.
+/// interchangeable, so one may be taken in one way and dropped in the other. Only blocks of the context's own
+/// domain are leased.
 class Leases {
  public:
   /// Those of the context that runs on this thread.
@@ -81,7 +81,7 @@ class Leases {
   [[gnu::noinline]] void begin_lease(Block& block) noexcept {
     Lease& lease = lease_of(block);
     block.retain();
-    if (lease.count > 0 || !open_ || block.adopted()) return;
+    if (lease.count > 0 || !open_) return;
     drop(lease);
     lease = {&block, 1};
     any_ = true;

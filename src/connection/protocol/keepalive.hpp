@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/clock.hpp"
-#include "rdma/traffic.hpp"
+#include "device/traffic.hpp"
 
 namespace yonder::detail {
 
@@ -22,7 +22,7 @@ class Keepalive {
       : step_(limit / steps), alive_at_(now), checked_at_(now) {}
 
   /// Call it at `next()`. `busy` says that other requests have completed since the last call.
-  Verdict check(Clock::time_point now, bool busy, const rdma::Traffic& traffic = {}) noexcept {
+  Verdict check(Clock::time_point now, bool busy, const device::Traffic& traffic = {}) noexcept {
     // Acknowledgements count only while the link has a backlog: a stopped peer's kernel acknowledges the probe too.
     const bool draining = traffic.acknowledged > traffic_.acknowledged && traffic.acknowledged < traffic_.sent;
     const bool probe_is_queued =
@@ -72,7 +72,7 @@ class Keepalive {
   Clock::time_point checked_at_;
   Clock::time_point probed_at_;
   Clock::time_point seen_at_;  ///< When the heartbeat first had its present value.
-  rdma::Traffic traffic_;      ///< At the last check.
+  device::Traffic traffic_;    ///< At the last check.
   std::optional<std::uint64_t> heartbeat_;
   int doubts_ = 0;
   bool probing_ = false;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,46 +38,53 @@ inline constexpr std::size_t longest_reason = 128;
 inline Bytes encode_reason(std::string_view text) noexcept { return as_bytes(text.substr(0, longest_reason)); }
 std::string decode_reason(Bytes bytes);
 
-/// Large messages that a side with this window may have announced and not yet had fetched.
-constexpr std::uint32_t most_offers(std::uint32_t window) noexcept { return std::clamp(window / 4, 1U, 32U); }
+/// Large messages that a side with this window may have announced, and not yet heard to be read.
+constexpr std::uint32_t most_rendezvous(std::uint32_t window) noexcept { return std::clamp(window / 4, 1U, 32U); }
 
 /// Credits go by themselves only when this many are owed, so at most two such messages are on their way.
 constexpr std::uint32_t credit_threshold(std::uint32_t window) noexcept { return (window + 1) / 2; }
 
 /// Receives beyond the window, for messages that take no credit: acknowledgements, credits and the end.
-constexpr std::uint32_t spare_receives(std::uint32_t window) noexcept { return most_offers(window) + 3; }
+constexpr std::uint32_t spare_receives(std::uint32_t window) noexcept { return most_rendezvous(window) + 3; }
 
-enum class Type : std::uint8_t { message, offer, control, end };
+enum class Type : std::uint8_t { message, rendezvous, control, end };
 
 /// What every Send starts with.
 struct Header {
   static constexpr std::size_t size = 4;
   static constexpr unsigned notice_flag = 0x80;
+  /// Masks for `as_word`: of the notice flag, and of the type with it.
+  static constexpr std::uint32_t notice_bit =
+      std::bit_cast<std::uint32_t>(std::array<std::uint8_t, size>{notice_flag});
+  static constexpr std::uint32_t kind_bits = std::bit_cast<std::uint32_t>(std::array<std::uint8_t, size>{0xff});
 
   Type type{};
   bool notice = false;
-  std::uint8_t fetched = 0;  ///< Further offers that the sender has finished reading.
+  std::uint8_t acknowledged = 0;  ///< Further rendezvous whose message the sender has finished reading.
   std::uint16_t credits = 0;
 
   /// The encoding, as it lies in memory.
   [[nodiscard, gnu::always_inline]] std::uint32_t as_word() const noexcept {
     const std::uint32_t word =
-        (static_cast<unsigned>(type) | (notice ? notice_flag : 0)) << 24 | unsigned{fetched} << 16 | credits;
+        (static_cast<unsigned>(type) | (notice ? notice_flag : 0)) << 24 | unsigned{acknowledged} << 16 | credits;
     return std::endian::native == std::endian::big ? word : __builtin_bswap32(word);
+  }
+  static Header from_word(std::uint32_t word) noexcept {
+    if (std::endian::native != std::endian::big) word = __builtin_bswap32(word);
+    return {static_cast<Type>(word >> 24 & ~notice_flag), (word >> 24 & notice_flag) != 0,
+            static_cast<std::uint8_t>(word >> 16), static_cast<std::uint16_t>(word)};
   }
   void encode(std::byte* to) const noexcept {
     const std::uint32_t word = as_word();
     std::memcpy(to, &word, size);
   }
 
-  [[nodiscard]] bool returns_any() const noexcept { return credits != 0 || fetched != 0; }
-
   /// Nothing if the Send is malformed.
   static std::optional<Header> decode(Bytes send) noexcept;
 };
 
-/// Follows the header of an `offer`: where a large message can be read.
-struct Offer {
+/// Follows the header of a `rendezvous`: where a large message can be read.
+struct Rendezvous {
   static constexpr std::size_t encoded_size = 20;
 
   std::uint64_t address = 0;
@@ -83,7 +92,7 @@ struct Offer {
   std::uint32_t key = 0;
 
   void encode(std::byte* to) const noexcept { Writer(to).put<8>(address).put<8>(size).put<4>(key); }
-  static Offer decode(const std::byte* from) noexcept {
+  static Rendezvous decode(const std::byte* from) noexcept {
     Reader reader(from);
     return {reader.get<std::uint64_t>(), reader.get<std::uint64_t>(), reader.get<std::uint32_t>()};
   }
@@ -91,12 +100,13 @@ struct Offer {
 
 inline std::optional<Header> Header::decode(Bytes send) noexcept {
   if (send.size() < size) return {};
-  const auto word = Reader(send.data()).get<std::uint32_t>();
-  const Header header{static_cast<Type>(word >> 24 & ~notice_flag), (word >> 24 & notice_flag) != 0,
-                      static_cast<std::uint8_t>(word >> 16), static_cast<std::uint16_t>(word)};
+  std::uint32_t word = 0;
+  std::memcpy(&word, send.data(), size);
+  const Header header = from_word(word);
   if (header.type == Type::message) [[likely]]
     return header;
-  if (header.type > Type::end || send.size() != size + (header.type == Type::offer ? Offer::encoded_size : 0))
+  if (header.type > Type::end ||
+      send.size() != size + (header.type == Type::rendezvous ? Rendezvous::encoded_size : 0))
     return {};
   return header;
 }

@@ -1,7 +1,6 @@
-#include <numeric>
+#include "connection/receive/inbox.hpp"
 
 #include "base/errors.hpp"
-#include "connection/connection_state.hpp"
 
 namespace yonder::detail {
 namespace {
@@ -9,111 +8,143 @@ namespace {
 /// A plain message above this size is handed over in its own buffer instead of being copied out.
 constexpr std::uint32_t most_copied_out = 16 << 10;
 
+[[noreturn, gnu::cold, gnu::noinline]] void refuse_room(std::uint64_t size, std::size_t room) {
+  throw make_error(Errc::message_too_large,
+                   "the next message has {} bytes but the buffer only {}; it stays for the next receive", size,
+                   room);
+}
+
+[[gnu::always_inline]] inline void copy_into(Receive& receive, const std::byte* from, std::size_t size) {
+  if (size == 0) return;
+  const CopyGuard guard(receive.block);
+  if (!guard.live()) guard.check();
+  copy_bytes(receive.room.data(), from, size);
+}
+
 }  // namespace
 
-std::uint32_t Inbox::open(std::uint32_t window, std::uint32_t size, const SharedReceives::Wish& sharing) {
-  managed_ = connection_.managed();
-  // On shm a fetch is a copy by this thread, so doing it early only pushes it out of the cache.
-  eager_ = connection_.transport != Transport::shm;
-  until_repost_ = repost_threshold_ = managed_ ? std::max(window / 4, 1U) : 1;
-  const std::uint32_t slot_size = managed_ ? size + managed::Header::size : size;
-  const bool separate = !managed_ && size > most_copied_out;
-  if (sharing.count > 0) {
-    shared_ = SharedReceives::of(connection_, sharing, slot_size, separate);
-    slots_ = &shared_->slots;
-  } else {
-    own_slots_ = std::make_unique<ReceiveSlots>(connection_.domain, connection_.device,
-                                                managed_ ? window + managed::spare_receives(window) : window,
-                                                slot_size, separate);
-    slots_ = own_slots_.get();
+Inbox::Inbox(Supervisor& supervisor, ContextState& context, const DeviceMemory& memory, FlowControl& flow,
+             Tally& statistics, Outbox& outbox) noexcept
+    : flow_(flow),
+      statistics_(statistics),
+      context_(context),
+      supervisor_(supervisor),
+      memory_(memory),
+      outbox_(outbox),
+      large_(supervisor, context, memory, flow, outbox, waiting_) {}
+
+void Inbox::open(const ConnectionOptions& options, Transport transport, std::uint32_t window, std::uint32_t size,
+                 const SharedReceives::Wish& sharing) {
+  if (options.mode == Mode::plain) {
+    queue_.open(context_.dispatcher(), memory_, window, size, size > most_copied_out, sharing);
+    arrivals_ = RingQueue<Arrival>(queue_.slots().count());
+    return;
   }
-  arrivals_ = RingQueue<Arrival>(managed_ ? window : slots_->count());
-  return slots_->count();
+  header_size_ = managed::Header::size;
+  largest_message_ = options.max_message_size;
+  queue_.open(context_.dispatcher(), memory_, window + managed::spare_receives(window), size + header_size_, false,
+              sharing);
+  arrivals_ = RingQueue<Arrival>(window);
+  // On shm a Read is a copy by this thread, so doing it early only pushes the message out of the cache.
+  large_.open(window, options.max_held_bytes, transport != Transport::shm);
 }
 
-void Inbox::begin_receiving() {
-  if (shared_) return shared_->join(joined_as_.emplace(connection_.pair().number()), connection_);
-  spent_.resize(slots_->count());
-  std::iota(spent_.begin(), spent_.end(), 0);
-  if (const Errc error = try_post(spent_); error != Errc::ok) throw Error(error, "the device refused a receive");
-  spent_.clear();
+void Inbox::connect(device::DataPath& path) noexcept {
+  if (header_size_ == 0 || path.offloaded) return;
+  if (queue_.shared() != nullptr) return path.expect_receives();
+  wire_ = &path;
 }
 
-Errc Inbox::try_post(std::span<const std::uint32_t> slots) noexcept {
-  if (shared_) return shared_->post(slots);
-  if (halted_) return Errc::ok;
-  const rdma::Posted posted =
-      slots_->post(connection_.pair(), connection_.tag() | ConnectionState::receive_flag, slots);
-  posted_ += static_cast<std::uint32_t>(posted.count);
-  return posted.error;
+bool Inbox::take_into_pool(Receive& receive, std::size_t size) noexcept {
+  if (size > largest_message_) return false;
+  try {
+    Buffer bytes = memory_.allocate(size);
+    const device::Received found = look(bytes.bytes());
+    if (!accept(receive, found)) return false;
+    // The peer could change the size between the two looks.
+    Internals::fill(receive.message, found.size == size ? std::move(bytes) : bytes.slice(0, found.size),
+                    is_notice(found));
+    return true;
+  } catch (const std::exception&) {
+    return false;  // The receive meets the shortage again when it waits its turn, and reports it.
+  }
 }
 
-void Inbox::post(std::span<const std::uint32_t> slots) noexcept {
-  if (const Errc error = try_post(slots); error != Errc::ok)
-    connection_.fail({error, "the device refused a receive"});
+bool Inbox::take_returns(device::Prefix header) noexcept {
+  if (!flow_.take_returns(managed::Header::from_word(header))) {
+    on_violation();
+    return false;
+  }
+  outbox_.on_flow_change();
+  return true;
+}
+
+void Inbox::repost() noexcept {
+  if (const Errc error = queue_.post_spent(); error != Errc::ok)
+    supervisor_.fail({error, "the device refused a receive"});
+}
+
+void Inbox::return_credits() noexcept {
+  repost();
+  if (flow_.control_due()) outbox_.on_flow_change();
 }
 
 void Inbox::discard(const rdma::Completion& completion) noexcept {
-  const std::uint32_t slot = ConnectionState::slot_of(completion);
-  if (shared_) shared_->post({&slot, 1});
-}
-
-void Inbox::collect() noexcept {
-  if (!shared_) return;
-  shared_->collect();
-  collected_ = true;
+  if (queue_.shared() != nullptr) queue_.spend(ReceiveSlots::slot_of(completion));
 }
 
 void Inbox::on_completion(const rdma::Completion& completion) noexcept {
-  --posted_;
+  queue_.on_completion();
   if (completion.status != Errc::ok || broken_) [[unlikely]] {
     discard(completion);
-    if (completion.status != Errc::ok) connection_.on_failed_request(completion);
-  } else if (!take_send(completion)) [[unlikely]] {
-    on_violation();
+    if (completion.status != Errc::ok) supervisor_.on_failed_request(completion);
+    return;
   }
+  const std::uint32_t slot = ReceiveSlots::slot_of(completion);
+  const std::uint32_t length = completion.opcode == rdma::Opcode::notice ? 0 : completion.length;
+  device::Prefix header = 0;
+  if (header_size_ > 0 && length >= header_size_) std::memcpy(&header, queue_.slots().data(slot), sizeof(header));
+
+  const std::uint32_t size = length - header_size_;
+  const bool message = (header & managed::Header::kind_bits & ~managed::Header::notice_bit) == 0;
+  if (message && length >= header_size_ && size <= largest_message_ && !arrivals_.full() && !peer_ended_)
+      [[likely]] {
+    arrivals_.push() = {size, slot, false, (header & managed::Header::notice_bit) != 0};
+    ++statistics_.receive_queue;
+    if ((header & ~managed::Header::kind_bits) != 0 && !take_returns(header)) return;
+  } else if (message || !take_protocol_send(slot, length)) {
+    discard(completion);
+    return on_violation();
+  }
+  deliver();
+  if (queue_.shared() != nullptr && header_size_ > 0 && !arrivals_.empty()) [[unlikely]]
+    vacate_last_slot();
 }
 
-inline bool Inbox::take_send(const rdma::Completion& completion) noexcept {
-  const std::uint32_t slot = ConnectionState::slot_of(completion);
-  const std::uint32_t length = completion.opcode == rdma::Opcode::notice ? 0 : completion.length;
-  const auto refuse = [&] { return discard(completion), false; };
-  managed::Header header;
-  managed::Offer message{.size = length};
-  if (managed_) {
-    const auto decoded = managed::Header::decode({slots_->data(slot), length});
-    if (!decoded) return refuse();
-    header = *decoded;
-    message.size -= managed::Header::size;
-  }
-  if (header.type >= managed::Type::control) {
-    // Before its credits are used: the peer counts on the spare receive being back by then.
-    post({&slot, 1});
-    if (!connection_.outbox.take_returns(header)) return false;
-    if (header.type == managed::Type::end && !std::exchange(peer_ended_, true)) {
-      shortcut_ = nullptr;
-      connection_.on_peer_end();
-      deliver();
+/// False if it is malformed or not allowed; its slot is then still in use.
+bool Inbox::take_protocol_send(std::uint32_t slot, std::uint32_t length) noexcept {
+  const std::byte* bytes = queue_.slots().data(slot);
+  const std::optional<managed::Header> header = managed::Header::decode({bytes, length});
+  if (!header || header->type == managed::Type::message) return false;
+  if (header->type == managed::Type::rendezvous) {
+    const auto message = managed::Rendezvous::decode(bytes + managed::Header::size);
+    if (arrivals_.full() || peer_ended_ || message.size == 0 || message.size > largest_message_ ||
+        !flow_.take_rendezvous()) {
+      return false;
     }
-    return true;
+    large_.add(arrivals_.tail(), message);
+    arrivals_.push() = {message.size, slot, true, header->notice};
+    ++statistics_.receive_queue;
+  } else {
+    // Before its credits are used: the peer counts on the spare receive being back by then.
+    queue_.spend(slot);
+    repost();
   }
-
-  const bool offered = header.type == managed::Type::offer;
-  if (offered) message = managed::Offer::decode(slots_->data(slot) + managed::Header::size);
-  if (arrivals_.full() || peer_ended_ || (managed_ && message.size > connection_.settings.max_message_size) ||
-      (offered && (message.size == 0 || ++unacknowledged_ > managed::most_offers(~0U)))) [[unlikely]] {
-    return refuse();
+  if (take_returns(header->as_word()) && header->type == managed::Type::end && !std::exchange(peer_ended_, true)) {
+    finished_ = true;
+    wire_ = nullptr;
+    supervisor_.on_peer_end();
   }
-  Arrival& arrival = arrivals_.push();
-  ++connection_.statistics.receive_queue;
-  arrival.stage = offered ? Stage::offered : Stage::in_slot;
-  arrival.notice = header.notice;
-  arrival.slot = slot;
-  arrival.message = message;
-  if (header.returns_any() && !connection_.outbox.take_returns(header)) return false;
-  deliver();
-  if (shared_ && managed_ && !arrivals_.empty()) [[unlikely]]
-    vacate_last_slot();
   return true;
 }
 
@@ -121,153 +152,129 @@ inline bool Inbox::take_send(const rdma::Completion& completion) noexcept {
 /// the others.
 void Inbox::vacate_last_slot() noexcept {
   Arrival& arrival = arrivals_[arrivals_.tail() - 1];
-  if (arrival.stage == Stage::in_slot && arrival.message.size > 0) {
+  if (arrival.slot == no_slot) return;
+  if (!arrival.large && arrival.size > 0) {
     try {
-      arrival.fetched = connection_.allocate(arrival.message.size);
+      Buffer copy = memory_.allocate(arrival.size);
+      std::memcpy(copy.data(), queue_.slots().data(arrival.slot) + header_size_, arrival.size);
+      large_.add_copy(arrivals_.tail() - 1, std::move(copy));
     } catch (const std::exception&) {
       return;  // It keeps the slot.
     }
-    std::memcpy(arrival.fetched.data(), slots_->data(arrival.slot) + managed::Header::size, arrival.message.size);
+    arrival.large = true;
   }
-  const std::uint32_t slot = std::exchange(arrival.slot, no_slot);
-  post({&slot, 1});
+  queue_.spend(std::exchange(arrival.slot, no_slot));
 }
 
 void Inbox::on_violation() noexcept {
   broken_ = true;
-  connection_.fail(
+  supervisor_.fail(
       {Errc::protocol, "the peer broke the managed protocol: a malformed, oversized or uncredited message"});
 }
 
 void Inbox::start(Receive& receive) noexcept {
-  in_place_lately_ = receive.in_place;
-  // Any other start has tried that already.
-  if (receive.start == OperationState::start_in_full && can_take_shortcut() && take_directly(receive))
-    return receive.finish();
-  waiting_.push_back(receive);
-  if (!arrivals_.empty() || peer_ended_ || halted_) deliver();
+  wait(receive);
+  if (!is_idle()) deliver();
 }
 
 void Inbox::deliver() noexcept {
   while (!waiting_.empty() && !arrivals_.empty()) {
     Receive& receive = waiting_.front();
+    const Arrival arrival = arrivals_.front();
     try {
-      if (!hand_over(receive, arrivals_.front())) break;
+      if (receive.landing) [[unlikely]]
+        break;
+      if (receive.in_place && arrival.size > receive.room.size()) refuse_room(arrival.size, receive.room.size());
+      if (!arrival.large) [[likely]] {
+        copy_out(receive, arrival);
+      } else if (!copy_out_large(receive, arrival)) {
+        break;
+      }
     } catch (...) {
-      receive.fail(current_error().prefixed(connection_.name));
+      receive.give_up();  // The message stays.
+      continue;
     }
+    arrivals_.pop();
+    --statistics_.receive_queue;
+    if (arrival.slot != no_slot) queue_.spend(arrival.slot);
+    context_.spend_on_copy(receive.size = arrival.size);
+    receive.finish();
+    on_taken(arrival.size);
   }
-  if (unacknowledged_ > 0) [[unlikely]]
-    consider_fetching();
-  if (!arrivals_.empty() || (!peer_ended_ && !ended_)) [[likely]]
+  if (flow_.to_read() > 0) [[unlikely]]
+    large_.read_more();
+  if (!finished_ || !arrivals_.empty() || (!peer_ended_ && !ended_)) [[likely]]
     return;
-  while (!waiting_.empty()) waiting_.front().fail(ended_ ? *ended_ : connection_.refusal());
+  if (!waiting_.empty()) cancel_waiting(supervisor_.end_of_messages());
   if (ended_) release_memory();
 }
 
-/// Returns false if the receive has to wait. If it throws, the message stays.
-inline bool Inbox::hand_over(Receive& receive, Arrival& arrival) {
-  if (receive.landing) [[unlikely]]
-    return false;
-  if (receive.in_place && arrival.message.size > receive.room.size()) [[unlikely]] {
-    throw make_error(Errc::message_too_large,
-                     "the next message has {} bytes but the buffer only {}; it stays for the next receive",
-                     arrival.message.size, receive.room.size());
-  }
-  if (arrival.stage == Stage::fetching || (arrival.stage == Stage::offered && halted_)) return false;
-  if (arrival.stage == Stage::offered) {
-    fetch(arrivals_.head(), receive.in_place ? &receive : nullptr);
-  } else {
-    copy_out(receive, arrival);
-    pop(receive);
-  }
-  return true;
-}
-
-inline void Inbox::copy_out(Receive& receive, Arrival& arrival) {
-  const std::size_t size = arrival.message.size;
-  const bool fetched = arrival.stage == Stage::fetched || arrival.slot == no_slot;
-  const std::byte* from =
-      fetched ? arrival.fetched.data() : slots_->data(arrival.slot) + (managed_ ? managed::Header::size : 0);
+[[gnu::always_inline]] inline void Inbox::copy_out(Receive& receive, const Arrival& arrival) {
+  const std::size_t size = arrival.size;
+  const std::byte* from = size == 0 ? nullptr : queue_.slots().data(arrival.slot) + header_size_;
   if (receive.in_place) {
-    if (size == 0) return;
-    const auto pinned = receive.block->pin();
-    copy_bytes(receive.room.data(), from, size);
-  } else if (fetched) {
-    Internals::fill(receive.message, std::move(arrival.fetched), arrival.notice);
+    copy_into(receive, from, size);
   } else if (size <= Internals::message_room) {
     copy_bytes(Internals::fill(receive.message, size, arrival.notice), from, size);
-  } else if (size > most_copied_out && slots_->separate()) {
-    Internals::fill(receive.message, slots_->take_out(arrival.slot, shared_ || !halted_).slice(0, size), false);
+  } else if (size > most_copied_out && queue_.slots().separate()) {
+    Internals::fill(receive.message, queue_.take_out(arrival.slot).slice(0, size), false);
   } else {
-    Buffer copy = connection_.allocate(size);
+    Buffer copy = memory_.allocate(size);
     std::memcpy(copy.data(), from, size);
     Internals::fill(receive.message, std::move(copy), arrival.notice);
   }
 }
 
-void Inbox::pop(Receive& receive) noexcept {
-  Arrival& arrival = arrivals_.front();
-  receive.size = arrival.message.size;
-  if (arrival.stage != Stage::in_slot) held_bytes_ -= receive.size;
-  if (!arrival.fetched.empty()) [[unlikely]]
-    arrival.fetched = {};
-  if (!shared_) [[likely]] {
-    spent_.push_back(arrival.slot);
-  } else if (arrival.slot != no_slot) {
-    post({&arrival.slot, 1});
+/// False if the receive has to wait.
+bool Inbox::copy_out_large(Receive& receive, const Arrival& arrival) {
+  if (!large_.prepare(receive)) return false;
+  if (receive.in_place) {
+    copy_into(receive, large_.bytes().data(), large_.bytes().size());
+  } else {
+    Internals::fill(receive.message, std::move(large_.bytes()), arrival.notice);
   }
-  arrivals_.pop();
-  --connection_.statistics.receive_queue;
-  receive.finish();
-  connection_.context.spend_on_copy(receive.size);
-  count(receive.size);
+  large_.pop();
+  return true;
 }
 
-void Inbox::give_credit() noexcept {
-  until_repost_ = repost_threshold_;
-  post(spent_);
-  spent_.clear();
-  if (managed_) connection_.outbox.owe(repost_threshold_, 0);
-}
-
-void Inbox::end(const Error& cause) noexcept {
-  ended_ = cause;
-  if (joined_as_) shared_->leave(*std::exchange(joined_as_, {}));
-  idle_timer_.cancel();
-  overdue_timer_.cancel();
-  unacknowledged_ = 0;
-  for (std::uint64_t i = arrivals_.head(); i != arrivals_.tail(); ++i) {
-    if (Receive* receive = end_landing(arrivals_[i])) receive->fail(cause.with(Outcome::unknown));
-  }
-  // Nothing may be received after a gap.
-  for (std::uint64_t i = arrivals_.head(); i != arrivals_.tail(); ++i) {
-    if (arrivals_[i].stage != Stage::offered && arrivals_[i].stage != Stage::fetching) continue;
-    while (arrivals_.tail() != i) drop_last();
-    break;
-  }
-  deliver();
+void Inbox::interrupt(Receive& receive, Interruption why) noexcept {
+  if (!receive.landing || large_.interrupt(receive, why)) receive.fail(receive.error_for(why));
 }
 
 bool Inbox::cancel_waiting(const Error& why) noexcept {
-  if (landing_ > 0) return false;
+  if (large_.any_landing()) return false;
   while (!waiting_.empty()) waiting_.front().fail(why);
   return true;
 }
 
+void Inbox::halt() noexcept {
+  finished_ = true;
+  wire_ = nullptr;
+  queue_.halt();
+  large_.halt();
+}
+
+void Inbox::end(const Error& cause) noexcept {
+  ended_ = true;
+  queue_.leave();
+  // Nothing may be received after a gap.
+  if (const auto first_lost = large_.end(cause)) {
+    while (arrivals_.tail() != *first_lost) drop_last();
+  }
+  deliver();
+}
+
 void Inbox::drop_last() noexcept {
-  Arrival& arrival = arrivals_.pop_back();
-  --connection_.statistics.receive_queue;
-  arrival.fetched = {};
-  if (shared_ && arrival.slot != no_slot) shared_->post({&arrival.slot, 1});
+  const Arrival& arrival = arrivals_.pop_back();
+  --statistics_.receive_queue;
+  if (arrival.slot != no_slot) queue_.spend(arrival.slot);
 }
 
 void Inbox::release_memory() noexcept {
   while (!arrivals_.empty()) drop_last();
   arrivals_ = {};
-  slots_ = nullptr;
-  own_slots_.reset();
-  shared_.reset();
+  large_.release();
+  queue_.release();
 }
 
 }  // namespace yonder::detail

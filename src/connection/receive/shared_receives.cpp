@@ -2,26 +2,25 @@
 
 #include <numeric>
 
-#include "connection/connection_state.hpp"
-
 namespace yonder::detail {
 
-std::shared_ptr<SharedReceives> SharedReceives::of(ConnectionState& connection, const Wish& wish,
-                                                   std::uint32_t size, bool separate) {
-  auto& known = connection.context.dispatcher().shared_receives;
-  const std::pair key(wish.listener.get(), connection.device.number);
+std::shared_ptr<SharedReceives> SharedReceives::of(Dispatcher& dispatcher, const DeviceMemory& memory,
+                                                   const Wish& wish, std::uint32_t size, bool separate) {
+  auto& known = dispatcher.shared_receives;
+  const std::pair key(wish.listener.get(), memory.device.number);
   if (const auto found = known.find(key); found != known.end()) return found->second->shared_from_this();
-  auto made = std::make_shared<SharedReceives>(connection, wish, size, separate);
-  made->open(connection.device);
+  auto made = std::make_shared<SharedReceives>(dispatcher, memory, wish, size, separate);
+  made->open(memory.device);
   known.emplace(key, made.get());
   return made;
 }
 
-SharedReceives::SharedReceives(ConnectionState& connection, Wish wish, std::uint32_t size, bool separate)
-    : slots(connection.domain, connection.device, wish.count, size, separate),
-      dispatcher_(connection.context.dispatcher()),
+SharedReceives::SharedReceives(Dispatcher& dispatcher, const DeviceMemory& memory, Wish wish, std::uint32_t size,
+                               bool separate)
+    : slots(memory, wish.count, size, separate),
+      dispatcher_(dispatcher),
       wish_(std::move(wish)),
-      device_(connection.device.number) {}
+      device_(memory.device.number) {}
 
 void SharedReceives::open(const DeviceUse& device) {
   tag_ = dispatcher_.add(*this);
@@ -33,7 +32,7 @@ void SharedReceives::open(const DeviceUse& device) {
 }
 
 Errc SharedReceives::post(std::span<const std::uint32_t> numbers) noexcept {
-  return queue_ ? slots.post(*queue_, tag_ | ConnectionState::receive_flag, numbers).error : Errc::ok;
+  return queue_ ? slots.post(*queue_, tag_, numbers).error : Errc::ok;
 }
 
 void SharedReceives::collect() noexcept {
@@ -47,7 +46,7 @@ void SharedReceives::on_completion(const rdma::Completion& completion) noexcept 
   const auto alive = shared_from_this();
   const auto member = members_.find(completion.queue_pair);
   if (member != members_.end()) return member->second->on_completion(completion);
-  const std::uint32_t slot = ConnectionState::slot_of(completion);
+  const std::uint32_t slot = ReceiveSlots::slot_of(completion);
   post({&slot, 1});
 }
 

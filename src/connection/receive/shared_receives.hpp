@@ -7,8 +7,6 @@
 
 namespace yonder::detail {
 
-class ConnectionState;
-
 /// The receives that a listener's connections on one context and device share. Those connections own it.
 class SharedReceives final : public Recipient, public std::enable_shared_from_this<SharedReceives> {
  public:
@@ -18,14 +16,14 @@ class SharedReceives final : public Recipient, public std::enable_shared_from_th
   };
 
   /// Finds or makes it.
-  static std::shared_ptr<SharedReceives> of(ConnectionState& connection, const Wish& wish, std::uint32_t size,
-                                            bool separate);
-  SharedReceives(ConnectionState& connection, Wish wish, std::uint32_t size, bool separate);
+  static std::shared_ptr<SharedReceives> of(Dispatcher& dispatcher, const DeviceMemory& memory, const Wish& wish,
+                                            std::uint32_t size, bool separate);
+  SharedReceives(Dispatcher& dispatcher, const DeviceMemory& memory, Wish wish, std::uint32_t size, bool separate);
   SharedReceives(const SharedReceives&) = delete;
   SharedReceives& operator=(const SharedReceives&) = delete;
   ~SharedReceives() { on_context_end(); }
 
-  void join(std::uint32_t queue_pair, ConnectionState& connection) { members_[queue_pair] = &connection; }
+  void join(std::uint32_t queue_pair, Recipient& connection) { members_[queue_pair] = &connection; }
   void leave(std::uint32_t queue_pair) noexcept { members_.erase(queue_pair); }
   Errc post(std::span<const std::uint32_t> numbers) noexcept;
   /// Hands out every completion that has come. Not from inside a poll.
@@ -48,7 +46,7 @@ class SharedReceives final : public Recipient, public std::enable_shared_from_th
   std::uint64_t tag_ = 0;  ///< 0 once the dispatcher may be gone.
   Dispatcher::Queue* completions_ = nullptr;
   std::optional<rdma::SharedReceiveQueue> queue_;
-  std::unordered_map<std::uint32_t, ConnectionState*> members_;
+  std::unordered_map<std::uint32_t, Recipient*> members_;
 };
 
 }  // namespace yonder::detail

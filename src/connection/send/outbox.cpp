@@ -1,126 +1,297 @@
+#include "connection/send/outbox.hpp"
+
 #include "base/errors.hpp"
-#include "connection/connection_state.hpp"
+#include "connection/memory/grant_state.hpp"
 
 namespace yonder::detail {
 namespace {
 
-using rdma::Opcode;
+/// What one call may copy by itself: a few hundred microseconds' worth, even from cold memory. Each step counts for
+/// more than its bytes, since it may miss the caches or fault.
+constexpr std::int64_t copy_allowance = 1 << 20;
+constexpr std::int64_t weight_of_a_step = 512;
 
-/// Within a chain, a request is signalled after this many bytes, so that slots come free as it goes.
-constexpr std::uint64_t bytes_per_signal = 256 << 10;
+/// Copies the part of a send's bytes that starts at `offset`.
+void gather(const Step& send, std::uint64_t offset, std::span<std::byte> to) {
+  for (const Step& piece : send.pieces > 0 ? std::span(&send + 1, send.pieces) : std::span(&send, 1)) {
+    const std::uint64_t skipped = std::min(offset, piece.size);
+    const std::size_t size = std::min(piece.size - skipped, to.size());
+    offset -= skipped;
+    if (size == 0) continue;
+    const CopyGuard guard(block_of(piece));
+    guard.check();
+    copy_bytes(to.data(), piece.data + skipped, size);
+    to = to.subspan(size);
+  }
+}
 
 }  // namespace
 
-void Outbox::open(std::uint32_t own_window) {
-  pair_ = &connection_.pair();
-  managed_ = connection_.managed();
-  inline_size_ = std::min<std::uint32_t>(pair_->limits().inline_size, Chain::inline_room);
-  slots_ = RingQueue<Slot>(connection_.send_depth);
-  words_ = connection_.domain->pool.allocate(slots_.places() * 8, 64, connection_.domain, Pool::Purpose::queue);
-  words_key_ = Internals::block(words_)->key(connection_.device);
-  largest_eager_ = ~0U;
-  if (!managed_) return;
-  header_size_ = managed::Header::size;
-  credit_threshold_ = managed::credit_threshold(own_window);
-  offers_ = RingQueue<Offer>(managed::most_offers(own_window));
+using rdma::Opcode;
+
+Outbox::Outbox(Supervisor& supervisor, ContextState& context, const DeviceMemory& memory, FlowControl& flow,
+               Tally& statistics) noexcept
+    : queue_(memory, statistics.send_queue),
+      flow_(flow),
+      statistics_(statistics),
+      context_(context),
+      supervisor_(supervisor),
+      memory_(memory),
+      rendezvous_(queue_, memory) {}
+
+void Outbox::open(rdma::QueuePair& pair, std::uint32_t depth, std::uint64_t first_id) {
+  queue_.open(pair, depth, first_id);
+  rendezvous_.reserve(flow_.most_open());
 }
 
 void Outbox::meet(const managed::Greeting& peer) noexcept {
-  credits_ = peer_window_ = peer.window;
+  flow_.meet(peer.window);
   largest_eager_ = peer.receive_size;
 }
 
-void Outbox::use(rdma::Shortcut* shortcut) noexcept {
-  shortcut_ = halted_ ? nullptr : shortcut;
-  lends_ = managed_ && shortcut != nullptr && pair_->limits().send_list_length >= 2;
+void Outbox::connect(device::DataPath& path) noexcept {
+  queue_.connect(path);
+  move_to(Phase::open);
+}
+
+void Outbox::move_to(Phase phase) noexcept {
+  phase_ = phase;
+  on_backlog_change();
+}
+
+void Outbox::on_backlog_change() noexcept {
+  clear_ = phase_ == Phase::open && backlog_.size() == 0;
+  statistics_.waiting.set(backlog_.size());
 }
 
 void Outbox::start(Transfer& transfer) noexcept {
-  if (parked_ > 0) [[unlikely]] {
-    park(transfer);
-    return pump();
+  const bool first = backlog_.size() == 0;
+  allowance_ = copy_allowance;
+  if (first && advance(transfer) == Progress::done) return;
+  backlog_.add(transfer);
+  on_backlog_change();
+  if (!first) pump();
+}
+
+void Outbox::on_flow_change() noexcept {
+  if (flow_.credits() > 0) stalled_ = false;
+  if (backlog_.size() > 0 || flow_.closable() > 0 || flow_.control_due()) pump();
+}
+
+void Outbox::send_end() noexcept {
+  flow_.end();
+  pump();
+}
+
+void Outbox::pump() noexcept {
+  if (phase_ == Phase::halted) return;
+  submit_control();
+  // If it is scheduled, it has used up its allowance for this turn.
+  allowance_ = Runnable::linked() ? 0 : copy_allowance;
+  for (bool starved = false; Transfer* transfer = backlog_.next(starved);) {
+    const Progress progress = advance(*transfer);
+    if (progress == Progress::needs_room || progress == Progress::needs_turn) break;
+    starved = starved || progress == Progress::needs_credit;
   }
-  if (advance(transfer) != Progress::done) park(transfer);
-  if (connection_.context.chain.count > 0) ring_doorbell();
+  if (phase_ == Phase::closing) supervisor_.continue_closing();
 }
 
 Outbox::Progress Outbox::advance(Transfer& transfer) noexcept {
   try {
     while (!transfer.all_posted()) {
-      if (halted_) [[unlikely]]
-        return Progress::needs_slot;
-      if (can_take_shortcut() && transfer.posted_bytes == 0) {
-        take_shortcuts(transfer);
-        if (transfer.all_posted()) break;
-      }
-      const Step& step = transfer.steps[transfer.next];
-      const Progress progress = step.opcode == Opcode::send   ? post_message(transfer, step)
-                                : step.opcode == Opcode::bind ? post_grant(transfer, step)
-                                                              : post_copy(transfer, step);
-      if (progress == Progress::needs_credit && !std::exchange(stalled_, true))
-        ++connection_.statistics.credit_stalls;
+      const Progress progress = advance_step(transfer, transfer.steps[transfer.next]);
+      if (progress == Progress::needs_credit && !std::exchange(stalled_, true)) ++statistics_.credit_stalls;
+      if (progress == Progress::needs_turn && !Runnable::linked()) context_.schedule(*this);
       if (progress != Progress::done) return progress;
-      transfer.started = true;
-      transfer.next += 1 + step.pieces;
-      count(transfer, step.opcode);
-      if (step.opcode == Opcode::send) count_bytes(transfer, Opcode::send, step.size);
     }
   } catch (...) {
-    transfer.set_error(current_error().prefixed(connection_.name));
-    transfer.next = transfer.steps.size();
+    transfer.give_up();
   }
-  unpark(transfer);
-  Chain& chain = connection_.context.chain;
-  if (transfer.outstanding == 0) {
-    transfer.conclude();
-  } else if (chain.count > 0) {
-    chain.last().signalled = true;
+  if (transfer.Hook<Queued>::linked()) {
+    backlog_.remove(transfer);
+    on_backlog_change();
+  }
+  if (transfer.outstanding == 0) transfer.conclude();
+  return Progress::done;
+}
+
+Outbox::Progress Outbox::advance_step(Transfer& transfer, Step& step) {
+  const bool send = step.opcode == Opcode::send;
+  if (send && flow_.credits() == 0) return Progress::needs_credit;
+  if (queue_.room() == 0 || phase_ == Phase::halted) return Progress::needs_room;
+  if (allowance_ <= 0) return Progress::needs_turn;
+
+  if (step.opcode == Opcode::bind) {
+    queue_.bind(transfer, *transfer.window, *block_of(step), {step.data, step.size},
+                Internals::state(transfer.grant)->access());
+    Internals::remote(transfer.grant) = {address_of(step.data), step.size, transfer.window->remote_key()};
+    finish_step(transfer);
+  } else if (!takes_whole(step.opcode, step.size)) {
+    if (send) return submit_rendezvous(transfer, step);
+    submit_chunk(transfer, step);
+  } else if (step.pieces > 0) {
+    const bool listed = !step.flags.prefixed && step.size > queue_.path().inline_size &&
+                        queue_.submit_list(transfer, {&step + 1, step.pieces});
+    if (!listed) submit_bounced(&transfer, step);
+    finish_step(transfer);
+  } else {
+    submit_run(transfer, step);
   }
   return Progress::done;
 }
 
-void Outbox::park(Transfer& transfer) noexcept {
-  transfer.sequence = ++last_sequence_;
-  connection_.statistics.waiting.set(++parked_);
-  if (transfer.writes) writers_.push_back(transfer);
-  if (transfer.internal || transfer.window != nullptr) return urgent_.push_back(transfer);
-  (transfer.sends || transfer.writes ? ordered_ : reads_).push_back(transfer);
+void Outbox::finish_step(Transfer& transfer) noexcept {
+  const Step& step = transfer.steps[transfer.next];
+  if (!transfer.internal()) count(step.opcode, 1, step.size - transfer.offset);
+  transfer.started = true;
+  transfer.next += 1 + step.pieces;
+  transfer.offset = 0;
 }
 
-void Outbox::unpark(Transfer& transfer) noexcept {
-  if (!transfer.Hook<Queued>::linked()) return;
-  connection_.statistics.waiting.set(--parked_);
-  transfer.Hook<Queued>::unlink();
-  transfer.Hook<Writing>::unlink();
-}
-
-/// `starved` says that the oldest of `ordered_` waits for credit.
-Transfer* Outbox::choose(bool starved) noexcept {
-  if (!urgent_.empty()) return &urgent_.front();
-  Transfer* ordered = ordered_.empty() || starved ? nullptr : &ordered_.front();
-  if (reads_.empty()) return ordered;
-  Transfer& read = reads_.front();
-  if (ordered != nullptr) return ordered->sequence < read.sequence ? ordered : &read;
-  return writers_.empty() || writers_.front().sequence > read.sequence ? &read : nullptr;
-}
-
-void Outbox::pump() noexcept {
-  if (halted_) return;
-  if (fetched_offers_ > 0 || control_due()) post_duties();
-  bool starved = false;
-  while (Transfer* transfer = choose(starved)) {
-    const Progress progress = advance(*transfer);
-    if (progress == Progress::needs_slot) break;
-    starved = starved || progress == Progress::needs_credit;
+/// The steps from `first` on that can go to the device together, as they are. No two are on different adoptions,
+/// and if any is on one, the first is.
+std::span<Step> Outbox::run_from(Step& first, const Step* end) const noexcept {
+  end = std::min<const Step*>(end, &first + std::min<std::ptrdiff_t>(end - &first, queue_.room()));
+  std::uint64_t credits = flow_.credits();
+  std::int64_t allowance = allowance_;
+  Step* step = &first;
+  for (; step != end && allowance > 0; ++step) {
+    if (step->opcode == Opcode::send ? credits-- == 0 || step->size > largest_eager_ || step->pieces > 0
+                                     : step->size > chunk_size) {
+      break;
+    }
+    if (step->owner != first.owner && on_adopted_memory(*step)) break;
+    allowance -= static_cast<std::int64_t>(step->size) + weight_of_a_step;
   }
-  if (connection_.context.chain.count > 0) ring_doorbell();
-  connection_.on_outbox_progress();
+  return {&first, step};
+}
+
+void Outbox::submit_run(Transfer& transfer, Step& first) {
+  std::span<Step> run = run_from(first, transfer.steps.end());
+  const std::uint64_t posted_before = queue_.posted();
+  {
+    const CopyGuard guard(block_of(first));
+    guard.check();
+    run = run.first(submit(&transfer, run, first.opcode));
+  }
+  if (run.empty()) return submit_registered(transfer, first);
+  transfer.started = true;
+  transfer.next += run.size();
+
+  std::uint64_t total = 0;
+  for (auto step = run.begin(); step != run.end();) {
+    const auto from = step;
+    std::uint64_t bytes = 0;
+    for (; step != run.end() && step->opcode == from->opcode; ++step) bytes += step->size;
+    if (!transfer.internal()) count(from->opcode, static_cast<std::uint64_t>(step - from), bytes);
+    total += bytes;
+  }
+  if (queue_.posted() - posted_before == run.size()) return;  // The device has copied nothing within the call.
+  allowance_ -= static_cast<std::int64_t>(total + run.size() * weight_of_a_step);
+  context_.spend_on_copy(total);
+}
+
+/// The device wants the step in registered memory.
+void Outbox::submit_registered(Transfer& transfer, Step& step) {
+  Block* const block = block_of(step);
+  if (block != nullptr && !step.flags.prefixed) {
+    const std::uint32_t key = block->key(memory_.device);
+    for (Step* same = &step; same != transfer.steps.end() && same->owner == block && !same->flags.prefixed;
+         ++same) {
+      same->local_key = key;
+      same->flags.registered = true;
+    }
+    return;  // The caller comes back with it.
+  }
+  step.opcode == Opcode::send ? submit_bounced(&transfer, step) : queue_.submit_for_word(transfer, step);
+  finish_step(transfer);
+}
+
+void Outbox::submit_chunk(Transfer& transfer, const Step& step) {
+  Step chunk = step;
+  chunk.flags.fenced = step.flags.fenced && transfer.offset == 0;
+  chunk.flags.registered = true;
+  chunk.local_key = block_of(step)->key(memory_.device);
+  chunk.data += transfer.offset;
+  chunk.remote_address += transfer.offset;
+  chunk.size = std::min(step.size - transfer.offset, chunk_size);
+  const CopyGuard guard(block_of(step));
+  guard.check();
+  if (queue_.submit(&transfer, {&chunk, 1}).done > 0) allowance_ -= static_cast<std::int64_t>(chunk.size);
+  if (transfer.offset + chunk.size == step.size) return finish_step(transfer);
+  transfer.started = true;
+  transfer.offset += chunk.size;
+  if (!transfer.internal()) count(step.opcode, 0, chunk.size);  // As it goes, or a long copy would seem one burst.
+}
+
+void Outbox::submit_bounced(Transfer* transfer, const Step& step) {
+  const Buffer bounce = memory_.allocate(step.prefix_size() + step.size);
+  const device::Prefix header = flow_.with_returns(step.prefix);
+  std::memcpy(bounce.data(), &header, step.prefix_size());
+  gather(step, 0, bounce.bytes().subspan(step.prefix_size()));
+  queue_.submit_bounced(transfer, bounce, step.flags.fenced);
+  flow_.on_header_sent();
+  allowance_ -= static_cast<std::int64_t>(step.size) + weight_of_a_step;
+}
+
+Outbox::Progress Outbox::submit_rendezvous(Transfer& transfer, const Step& step) {
+  if (!flow_.may_announce()) return Progress::needs_credit;
+  if (queue_.room() < 2 || !rendezvous_.may_bind()) return Progress::needs_room;
+  if (block_of(step) == nullptr && transfer.offset < step.size) {
+    if (transfer.offset == 0) transfer.gathered = memory_.allocate(step.size);
+    const std::uint64_t size = std::min<std::uint64_t>(step.size - transfer.offset, copy_allowance);
+    gather(step, transfer.offset, transfer.gathered.bytes().subspan(transfer.offset, size));
+    transfer.offset += size;
+    allowance_ -= static_cast<std::int64_t>(size);
+    return Progress::done;  // The caller comes back with it.
+  }
+  std::array<std::byte, managed::Rendezvous::encoded_size> body{};
+  rendezvous_.open(transfer, step).encode(body.data());
+  flow_.on_announced();
+  const bool notice = (step.prefix & managed::Header::notice_bit) != 0;
+  transfer.offset = 0;
+  finish_step(transfer);
+  submit_protocol(FlowControl::bare_header(managed::Type::rendezvous, notice), body, step.flags.fenced);
+  return Progress::done;
+}
+
+/// The flow control has counted the message already, so a failure is the connection's.
+void Outbox::submit_protocol(device::Prefix header, std::span<std::byte> body, bool fenced) {
+  Step step{};
+  step.opcode = Opcode::send;
+  step.flags.fenced = fenced;
+  step.flags.prefixed = true;
+  // Credits and acknowledgements can share a system call with the reply that often follows them.
+  step.flags.deferrable = header == FlowControl::bare_header(managed::Type::control);
+  step.data = body.data();
+  step.size = body.size();
+  step.prefix = header;
+  context_.holds_back = true;
+  try {
+    if (submit(nullptr, {&step, 1}, Opcode::send) == 0) submit_bounced(nullptr, step);
+  } catch (...) {
+    supervisor_.fail(current_error());
+  }
+}
+
+void Outbox::submit_control() noexcept {
+  if (flow_.control_due() && queue_.room() > 0) {
+    submit_protocol(flow_.control_header(), {}, false);
+    flow_.on_control_sent();
+  }
+  try {
+    for (; flow_.closable() > 0 && queue_.room() > 0 && phase_ != Phase::halted; flow_.on_closed())
+      rendezvous_.close_oldest();
+  } catch (...) {
+    supervisor_.fail(current_error());
+  }
+  owes_control_ = flow_.control_due() || flow_.closable() > 0;
 }
 
 void Outbox::cancel(Transfer& transfer, const Error& why) noexcept {
-  unpark(transfer);
-  transfer.set_error(why);
-  transfer.next = transfer.steps.size();
+  backlog_.remove(transfer);
+  on_backlog_change();
+  transfer.give_up(why);
   if (transfer.outstanding == 0) {
     if (culprit_ == &transfer) culprit_ = nullptr;
     transfer.conclude();
@@ -128,120 +299,50 @@ void Outbox::cancel(Transfer& transfer, const Error& why) noexcept {
   pump();
 }
 
-rdma::SendRequest& Outbox::add_request(Transfer* transfer, std::span<const rdma::Piece> pieces,
-                                       std::uint32_t bytes) noexcept {
-  Chain& chain = connection_.context.chain;
-  if (chain.full()) ring_doorbell();
-  const auto stored = std::span(chain.pieces).subspan(chain.piece_count, pieces.size());
-  std::copy(pieces.begin(), pieces.end(), stored.begin());
-  chain.piece_count += pieces.size();
-  unsignalled_bytes_ += bytes;
-  const bool signalled = unsignalled_bytes_ >= bytes_per_signal;
-  if (signalled) unsignalled_bytes_ = 0;
-  rdma::SendRequest& request = chain.requests[chain.count++];
-  request = {.id = next_id(), .signalled = signalled, .local = stored};
-  add_slot(transfer, bytes);
-  return request;
+void Outbox::stop_for(Transfer& culprit, const Error& cause) noexcept {
+  if (phase_ == Phase::halted) return;
+  failing_ = true;
+  culprit_ = &culprit;
+  supervisor_.fail(cause);
 }
 
-rdma::SendRequest& Outbox::add_inlined(Transfer* transfer, Bytes bytes) noexcept {
-  Chain& chain = connection_.context.chain;
-  if (chain.full()) ring_doorbell();
-  std::byte* stored = chain.inlined[chain.count].data();
-  copy_bytes(stored, bytes.data(), bytes.size());
-  const rdma::Piece piece{address_of(stored), static_cast<std::uint32_t>(bytes.size()), 0};
-  rdma::SendRequest& request = add_request(transfer, {&piece, 1}, piece.length);
-  request.inlined = true;
-  return request;
+void Outbox::on_failure(const rdma::Completion& completion, std::size_t place) noexcept {
+  failing_ = true;
+  flushed_ = std::max(flushed_, place + 1);
+  if (completion.status == Errc::ok) return;
+  if (completion.status != Errc::flushed && culprit_ == nullptr) culprit_ = queue_.transfer_at(place);
+  supervisor_.on_failed_request(completion);
 }
 
-void Outbox::ring_doorbell() noexcept {
-  Chain& chain = connection_.context.chain;
-  if (chain.count == 0) return;
-  chain.last().signalled = true;
-  const std::size_t count = std::exchange(chain.count, 0);
-  chain.piece_count = unsignalled_bytes_ = 0;
-  post(std::span(chain.requests).first(count));
-}
-
-/// The chain has lost its signalled tail.
-void Outbox::on_refusal(Errc error) noexcept {
-  connection_.fail(make_error(error, "the device refused a request: {}", make_error_code(error).message()));
-}
-
-void Outbox::retire(const Slot& slot, std::uint64_t number) noexcept {
-  bytes_in_flight_ -= slot.bytes;
-  if (slot.bounce != nullptr) slot.bounce->release();
-  if (slot.fills_word) std::memcpy(&slot.transfer->word, word_of(number), 8);
-  settle(slot.transfer);
-}
-
-void Outbox::on_completion(const rdma::Completion& completion) noexcept {
-  const std::uint64_t ahead = (completion.id - slots_.head()) % ConnectionState::receive_flag;
-  if (ahead >= slots_.size()) [[unlikely]]
-    return;
-  // Once a deadline has stopped the connection, its operation fails even if the completion is on its way.
-  if (completion.status != Errc::ok || flushed_ > 0 || culprit_ != nullptr) [[unlikely]] {
-    flushed_ = std::max<std::size_t>(flushed_, ahead + 1);
-    if (completion.status == Errc::ok) return;
-    Transfer* transfer = slots_[slots_.head() + ahead].transfer;
-    if (completion.status != Errc::flushed && transfer != nullptr) blame(*transfer);
-    return connection_.on_failed_request(completion);
+void Outbox::fail_all(const Error& cause, const Error& flushed) noexcept {
+  bool blamed = culprit_ != nullptr && !culprit_->internal();
+  const auto fail = [&](Transfer& transfer) {
+    const bool first = &transfer == culprit_ ||
+                       (transfer.error == nullptr && !transfer.internal() && !std::exchange(blamed, true));
+    transfer.give_up(first ? cause : flushed);
+    backlog_.remove(transfer);
+  };
+  while (!rendezvous_.empty()) {
+    Transfer& transfer = rendezvous_.drop_oldest();
+    // If the peer had read it all, only the key was left to end.
+    flow_.closable() > 0 ? flow_.on_closed() : fail(transfer);
+    transfer.settle();
   }
-  for (std::uint64_t i = 0; i <= ahead; ++i) {
-    retire(slots_.front(), slots_.head());
-    slots_.pop();
-  }
-  connection_.statistics.send_queue.set(slots_.size());
-  if (parked_ > 0 || fetched_offers_ > 0 || control_due() || connection_.state() != State::connected) pump();
-}
-
-bool Outbox::has_user_work() const noexcept {
-  for (std::uint64_t i = slots_.head(); i != slots_.tail(); ++i) {
-    if (slots_[i].transfer != nullptr && !slots_[i].transfer->internal) return true;
-  }
-  return !offers_.empty() || !reads_.empty() || !ordered_.empty();
-}
-
-void Outbox::fail_all(const Error& cause) noexcept {
-  const bool for_all = cause.code() == Errc::closed || cause.code() == Errc::cancelled;
-  const Error flushed =
-      for_all ? cause : make_error(Errc::flushed, "flushed, because: {}", cause.what()).with(cause.scope());
-  bool blamed = culprit_ != nullptr && !culprit_->internal;
-  const auto mark = [&](Transfer& transfer) {
-    if (transfer.error == nullptr || &transfer == culprit_) {
-      const bool first = &transfer == culprit_ || (!transfer.internal && !std::exchange(blamed, true));
-      transfer.set_error(first ? cause : flushed);
+  while (!queue_.empty()) {
+    if (Transfer* transfer = queue_.pop()) {
+      fail(*transfer);
+      transfer->settle();
     }
-    transfer.next = transfer.steps.size();
-    unpark(transfer);
-  };
-  const auto drop = [&](Transfer* transfer) {
-    if (transfer != nullptr) mark(*transfer);
-    settle(transfer);
-  };
-
-  for (; !offers_.empty(); offers_.pop()) {
-    Offer& offer = offers_.front();
-    offer.window.reset();
-    // The peer had read it all, so only the key was left to end.
-    fetched_offers_ > 0 ? (--fetched_offers_, settle(offer.transfer)) : drop(offer.transfer);
   }
-  offers_ = {};
-  for (; !slots_.empty(); slots_.pop()) {
-    if (slots_.front().bounce != nullptr) slots_.front().bounce->release();
-    drop(slots_.front().transfer);
+  while (Transfer* transfer = backlog_.next(false)) {
+    fail(*transfer);
+    transfer->conclude();
   }
-  for (auto* parked : {&urgent_, &ordered_, &reads_}) {
-    parked->for_each([&](Transfer& transfer) {
-      mark(transfer);
-      transfer.conclude();
-    });
-  }
-  connection_.statistics.send_queue.set(0);
-  words_ = {};
+  on_backlog_change();
+  Runnable::unlink();
+  rendezvous_.clear();
+  queue_.close();
   culprit_ = nullptr;
-  pair_ = nullptr;
 }
 
 }  // namespace yonder::detail

@@ -2,26 +2,24 @@
 
 #include "base/errors.hpp"
 #include "connection/connection_state.hpp"
+#include "connection/memory/grant_state.hpp"
 
 namespace yonder::detail {
 namespace {
 
 using rdma::Opcode;
 
-// A state that has grown past these is not kept for reuse.
-constexpr std::size_t most_kept_steps = 4096;
-constexpr std::size_t most_kept_bytes = 1 << 20;
+/// Longer messages are copied to pool memory, which a device can read.
+constexpr std::size_t most_copied_to_heap = 8 << 10;
 
 }  // namespace
 
-Transfer::Transfer(ContextState& context) : OperationState(&context), copied(64) {
-  value = &word;
-  held_earlier_.reserve(4);
-}
+Transfer::Transfer(ContextState& context) : OperationState(&context), steps(context.leases) { value = &word; }
 
 Transfer& Transfer::make(ConnectionState& connection) {
-  connection.context.transfers.stock<Transfer>(connection.context);
-  Transfer& transfer = reuse(connection);
+  Recycler& transfers = connection.context.transfers;
+  transfers.stock<Transfer>(connection.context);
+  auto& transfer = connection.attach(transfers.take<Transfer>());
   transfer.start = start_in_full;
   return transfer;
 }
@@ -31,114 +29,256 @@ void Transfer::make_spares(ConnectionState& connection) {
   for (auto& spare : spares) spare = Internals::operation<void>(&make(connection));
 }
 
-void Transfer::dispose() noexcept {
-  for (Block* block : held_earlier_) context_->leases.release(*block);
-  held_earlier_.clear();
-  if (value != &word) {
-    grant = {};
-    window = nullptr;
-    value = &word;
+template <class Build>
+[[gnu::always_inline]] inline void Transfer::checked(Build build) noexcept {
+  try {
+    build();
+  } catch (...) {
+    if (error == nullptr) ++connection->statistics.errors;
+    set_error(current_error().prefixed(connection->name));
   }
-  next = posted_bytes = 0;
-  started = internal = false;
-  reset();
-  if (held_ != nullptr) context_->leases.release(*held_);
-  if (context_->transfers.wanted() && steps.capacity() <= most_kept_steps && copied.size() <= most_kept_bytes)
-    return recycle();
-  ConnectionState& connection = *connection_;
-  context_->transfers.destroy(this);
-  connection.release();
 }
 
-[[gnu::always_inline]] inline void Transfer::recycle() noexcept {
-  held_ = nullptr;
-  steps.clear();
-  copied_size_ = 0;
-  sends = writes = false;
-  forget_passing();
-  context_->transfers.put(this);
-  connection_->release();
+inline Step& Transfer::add(Opcode opcode, Step::Flags flags, const Buffer& buffer, bool for_writing) {
+  Block& block = *Internals::block(buffer);
+  check_block(block, *connection->memory.domain, for_writing);
+  return steps.add(opcode, flags, block, buffer.bytes(), connection->device_number);
 }
 
-void Transfer::release_passed(Pending* pending) noexcept {
+void Transfer::add_copy(Opcode opcode, const Buffer& local, const Remote& remote,
+                        TransferOptions options) noexcept {
+  checked([&] {
+    if (local.size() > remote.size()) {
+      throw make_error(Errc::invalid_argument,
+                       "the buffer has {} bytes but the remote range only {}; slice the buffer", local.size(),
+                       remote.size());
+    }
+    if (!local.empty())
+      connection->aim(add(opcode, flags_of(opcode, options), local, opcode == Opcode::read), remote);
+  });
+}
+
+void Transfer::add_ranges(Opcode opcode, std::span<const Range> ranges, TransferOptions options) noexcept {
+  for (const Range& range : ranges) {
+    connection->add_copy(*this, opcode, range.local, range.remote, options);
+    // Only the first needs the fence, and on later reads it would make each wait for the one before.
+    options.fenced = options.fenced && range.local.empty();
+  }
+}
+
+void Transfer::add_atomic(Opcode opcode, const Buffer* before, const Remote& remote, std::uint64_t operand,
+                          std::uint64_t compare, TransferOptions options) noexcept {
+  checked([&] {
+    if (remote.size() < 8 || remote.address() % 8 != 0 || (before != nullptr && before->size() != 8)) {
+      throw make_error(
+          Errc::invalid_argument,
+          "an atomic needs a remote word of 8 bytes that is aligned to 8, and 8 bytes for its result; this "
+          "word has {} at {:#x}",
+          remote.size(), remote.address());
+    }
+    if (!connection->capabilities.atomics)
+      throw Error(Errc::unsupported, "this connection's device has no atomics; see Connection::capabilities");
+    const Step::Flags flags = flags_of(opcode, options);
+    Step& step = before == nullptr ? steps.add(opcode, flags, word_bytes(), 8) : add(opcode, flags, *before, true);
+    connection->aim(step, remote);
+    step.operand = operand;
+    step.compare = compare;
+  });
+}
+
+inline void Transfer::check_message(std::uint64_t size) const {
+  if (size <= connection->max_message_size) [[likely]]
+    return;
+  throw make_error(Errc::message_too_large,
+                   "a message of {} bytes exceeds the peer's limit of {}; raise its max_message_size", size,
+                   connection->max_message_size);
+}
+
+void Transfer::add_send(const Buffer& message) noexcept {
+  if (message.empty()) return add_send(Bytes());
+  checked([&] {
+    check_message(message.size());
+    add(Opcode::send, connection->send_flags, message, false);
+  });
+}
+
+void Transfer::add_send(std::span<const Buffer> pieces) noexcept {
+  if (std::ranges::all_of(pieces, &Buffer::empty)) return add_send(Bytes());
+  if (pieces.size() == 1) return add_send(pieces.front());
+  checked([&] {
+    const std::size_t head = steps.size();
+    steps.add(Opcode::send, connection->send_flags, nullptr, 0);
+    for (const Buffer& piece : pieces) {
+      if (piece.empty()) continue;
+      add(Opcode::send, {}, piece, false);
+      steps[head].size += piece.size();
+      ++steps[head].pieces;
+    }
+    check_message(steps[head].size);
+  });
+}
+
+void Transfer::add_send(Bytes message, bool notice, TransferOptions options) noexcept {
+  checked([&] {
+    check_message(message.size());
+    Step::Flags flags = connection->send_flags;
+    flags.fenced = options.fenced;
+    Buffer copy;
+    if (message.size() > most_copied_to_heap) [[unlikely]] {
+      copy = connection->memory.allocate(message.size());
+      std::memcpy(copy.data(), message.data(), message.size());
+    }
+    Step& step = copy.empty() ? steps.add_copy(flags, message) : add(Opcode::send, flags, copy, false);
+    step.prefix = FlowControl::bare_header(managed::Type::message, notice);
+  });
+}
+
+void Transfer::add_grant(const Buffer& buffer, Access access) noexcept {
+  value = &grant;
+  checked([&] {
+    auto state = std::make_shared<GrantState>(connection->memory.domain, buffer, access);
+    if (buffer.empty()) return;
+    window = &state->window_for(connection->memory.device);
+    Internals::state(grant) = std::move(state);
+    add(Opcode::bind, {}, buffer, false);
+  });
+}
+
+template <Opcode Which>
+void Transfer::choose_start() noexcept {
+  if (error != nullptr || steps.size() != 1 || !connection->outbox.takes_whole(Which, steps[0].size)) return;
+  start = on_adopted_memory(steps[0]) ? start_single<Which, true> : start_single<Which, false>;
+}
+
+template <Opcode Which, bool Adopted>
+bool Transfer::start_single(Pending* pending) noexcept {
   auto& transfer = *static_cast<Transfer*>(pending);
-  ContextState& context = *transfer.context_;
-  if (!context.transfers.wanted() ||
-      (transfer.held_ != nullptr && !context.leases.release_if_kept(*transfer.held_)))
-    return release_in_full(pending);
-  transfer.recycle();
+  ConnectionState& connection = *transfer.connection;
+  if (connection.statistics.operations.due()) [[unlikely]]
+    return transfer.start_timed();
+  switch (connection.outbox.start_single<Which, Adopted>(transfer)) {
+    case Outbox::Start::done:
+      transfer.succeed_at_once(release_single);
+      return transfer.context_->spend(transfer.steps[0].size);
+    case Outbox::Start::posted: transfer.keep_running(release_single); return false;
+    default: return start_in_full(pending);
+  }
 }
+
+#define YONDER_SINGLE_STARTS(opcode)                                      \
+  template void Transfer::choose_start<opcode>() noexcept;                \
+  template bool Transfer::start_single<opcode, false>(Pending*) noexcept; \
+  template bool Transfer::start_single<opcode, true>(Pending*) noexcept
+YONDER_SINGLE_STARTS(Opcode::send);
+YONDER_SINGLE_STARTS(Opcode::write);
+YONDER_SINGLE_STARTS(Opcode::read);
+#undef YONDER_SINGLE_STARTS
+template bool Transfer::start_single<Opcode::fetch_add, false>(Pending*) noexcept;
+template bool Transfer::start_single<Opcode::compare_swap, false>(Pending*) noexcept;
 
 bool Transfer::start_timed() noexcept {
-  sample_ = connection_->statistics.begin_sample();
-  connection_->statistics.operations.pass_over_one();
+  sample_ = connection->statistics.begin_sample();
+  connection->statistics.operations.pass_over_one();
   const bool may_go_on = start(this);
   if (ended()) end_sample();
   return may_go_on;
 }
 
-void Transfer::end_sample() noexcept {
-  if (sample_.weight != 0 && error == nullptr && window == nullptr) connection_->statistics.end_sample(sample_);
-  sample_.weight = 0;
-}
-
-void Transfer::tell_timed() noexcept { connection_->tell_timed(*this); }
-
 void Transfer::begin() noexcept {
-  // Any other start has counted it down already.
-  if (start == start_in_full && !internal && connection_->statistics.operations.due()) [[unlikely]]
-    sample_ = connection_->statistics.begin_sample();
-  if (connection_->takes(*this)) [[likely]]
-    return connection_->outbox.start(*this);
-  refuse();
+  // `start_single` has counted it down already.
+  if (start == start_in_full && !internal() && connection->statistics.operations.due()) [[unlikely]]
+    sample_ = connection->statistics.begin_sample();
+  if (connection->outbox.takes(*this)) [[likely]]
+    return connection->outbox.start(*this);
+  set_error(connection->refusal());
+  conclude();
 }
 
-void Transfer::refuse() noexcept {
-  set_error(connection_->refusal());
-  conclude();
+bool Transfer::start_internal(const InternalRead& read, ReadObserver& observer, std::uint64_t cookie) noexcept {
+  observer_ = &observer;
+  cookie_ = cookie;
+  // Neither allocates, since the list is empty.
+  Step& step = read.block == nullptr
+                   ? steps.add(Opcode::read, {}, word_bytes(), 8)
+                   : steps.add(Opcode::read, {}, *read.block, {read.data, read.size}, connection->device_number);
+  step.remote_address = read.remote_address;
+  step.remote_key = read.remote_key;
+  launched_ = false;
+  launched_ = !launch();
+  return !launched_;
+}
+
+void Transfer::tell_observer() noexcept {
+  if (!connection->ended()) observer_->on_read(cookie_, error, word);
+  dispose();
+}
+
+void Transfer::give_up() noexcept { give_up(current_error().prefixed(connection->name)); }
+
+void Transfer::end_sample() noexcept {
+  if (sample_.weight != 0 && error == nullptr && window == nullptr) connection->statistics.end_sample(sample_);
+  sample_.weight = 0;
 }
 
 void Transfer::conclude_rarely() noexcept {
   end_sample();
   if (error != nullptr) {
-    if (!internal) ++connection_->statistics.errors;
+    if (!internal()) ++connection->statistics.errors;
     replace_error(error->with(started ? Outcome::unknown : Outcome::not_started));
   }
   finish();
-  if (observer_ != nullptr) connection_->defer(*this);
-}
-
-void Transfer::observe(Operation<> handle, Observer observer, std::uint64_t argument) noexcept {
-  Internals::disown(handle);
-  observer_ = observer;
-  observer_argument_ = argument;
-}
-
-void Transfer::notify() noexcept {
-  const Observer observer = std::exchange(observer_, nullptr);
-  if (!connection_->ended()) observer(*this, observer_argument_);
-  dispose();
+  if (internal() && launched_) connection->on_internal_read(*this);
 }
 
 void Transfer::interrupt(Interruption why) noexcept {
   if (why == Interruption::abandoned && started) {
-    const bool adopted = std::any_of(steps.begin(), steps.end(), [](const Step& step) {
-      return step.opcode != Opcode::bind && step.on_adopted_memory();
-    });
-    if (!adopted) return;
-    if (outstanding > 0) {
-      return connection_->stop_now({Errc::cancelled, "an operation on adopted memory was abandoned while posted"});
-    }
+    const auto exposes = [](const Step& step) { return step.opcode != Opcode::bind && on_adopted_memory(step); };
+    if (std::none_of(steps.begin(), steps.end(), exposes)) return;
+    if (outstanding > 0)
+      return connection->stop_now({Errc::cancelled, "an operation on adopted memory was abandoned while posted"});
   }
-  if (why == Interruption::deadline && outstanding > 0) return connection_->fail_for(*this, error_for(why));
-  if (!all_posted()) connection_->outbox.cancel(*this, error_for(why));
+  if (why == Interruption::deadline && outstanding > 0) return connection->outbox.stop_for(*this, error_for(why));
+  if (!all_posted()) connection->outbox.cancel(*this, error_for(why));
 }
+
+void Transfer::tell_timed() noexcept { connection->tell_timed(*this); }
 
 std::string Transfer::describe() const {
   constexpr std::array<std::string_view, 6> names{"send to",   "write to",  "read from",
                                                   "atomic on", "atomic on", "grant to"};
   return fmt::format("{} {}", steps.size() == 0 ? "batch for" : names.at(static_cast<std::size_t>(steps[0].opcode)),
-                     connection_->name);
+                     connection->name);
+}
+
+[[gnu::always_inline]] inline void Transfer::recycle() noexcept {
+  next = 0;
+  started = false;
+  make_fresh();
+  context_->transfers.put(this);
+  connection->release();
+}
+
+void Transfer::release_single(Pending* pending) noexcept {
+  auto& transfer = *static_cast<Transfer*>(pending);
+  if (!transfer.context_->transfers.wanted() || !transfer.steps.try_clear()) return release_in_full(pending);
+  transfer.recycle();
+}
+
+void Transfer::dispose() noexcept {
+  if (value != &word) {
+    grant = {};
+    window = nullptr;
+    value = &word;
+  }
+  if (!gathered.empty()) gathered = {};
+  offset = 0;
+  observer_ = nullptr;
+  reset();
+  steps.clear();
+  if (context_->transfers.wanted() && !steps.oversized()) return recycle();
+  ConnectionState& owner = *connection;
+  context_->transfers.destroy(this);
+  owner.release();
 }
 
 }  // namespace yonder::detail

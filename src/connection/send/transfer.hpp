@@ -1,35 +1,22 @@
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "connection/loop/operation_state.hpp"
-#include "connection/send/step.hpp"
+#include "connection/send/step_list.hpp"
 #include "connection/statistics/sampler.hpp"
+#include "connection/supervisor.hpp"
 
 namespace yonder::detail {
 
 class ConnectionState;
 
-struct Writing;  ///< In the outbox's list of parked transfers that change the peer's memory.
+struct Writing;  ///< In the list of waiting transfers that change the peer's memory.
 
 /// An operation of the send queue: steps that are posted in order and have one result. States are reused.
-/// The steps are added in transfer_steps.cpp.
 class Transfer final : public OperationState, public Hook<Writing> {
  public:
   explicit Transfer(ContextState& context);
   static Transfer& make(ConnectionState& connection);
-  /// A transfer of one step on `buffer`, if that needs no check that can fail and no call. Otherwise null.
-  template <rdma::Opcode Which>
-  static Transfer* make_small(ConnectionState& connection, const Buffer& buffer) noexcept;
-  /// As that, for one more step of a batch.
-  Step* add_small(rdma::Opcode opcode, const Buffer& buffer) noexcept;
-  /// It is complete. If it is one step of that kind, its start will try the shortcut.
-  template <rdma::Opcode Which>
-  void hasten() noexcept;
-  void aim(Step& step, const Remote& remote, TransferOptions options) const noexcept;
-  static void release_passed(Pending* pending) noexcept;
-  /// Fetches and probes overlap the application's transfers only now and then. States made ahead keep such a moment
+  /// Internal reads overlap the application's transfers only now and then. States made ahead keep such a moment
   /// from allocating.
   static void make_spares(ConnectionState& connection);
 
@@ -41,75 +28,83 @@ class Transfer final : public OperationState, public Hook<Writing> {
                   std::uint64_t compare, TransferOptions options) noexcept;
   void add_send(const Buffer& message) noexcept;
   void add_send(std::span<const Buffer> pieces) noexcept;
-  void add_send(std::span<const std::byte> message, bool notice = false, TransferOptions options = {}) noexcept;
+  void add_send(Bytes message, bool notice = false, TransferOptions options = {}) noexcept;
   void add_grant(const Buffer& buffer, Access access) noexcept;
-  /// For the connection's own reads, which go ahead of parked operations and are allowed while it closes.
-  void add_internal_read(Block* block, std::byte* data, std::uint64_t size, std::uint64_t address,
-                         std::uint32_t key);
 
-  /// For a running internal read: `observer` is called as soon as it ends, outside the outbox, unless the
-  /// connection has ended by then. The transfer then disposes of itself.
-  using Observer = void (*)(Transfer& ended, std::uint64_t argument) noexcept;
-  void observe(Operation<> handle, Observer observer, std::uint64_t argument) noexcept;
-  [[nodiscard]] ConnectionState& connection() const noexcept { return *connection_; }
+  static Step::Flags flags_of(rdma::Opcode opcode, TransferOptions options) noexcept {
+    return {options.fenced, options.unconfirmed && opcode == rdma::Opcode::write, false, false, false};
+  }
+
+  /// The `start` of a transfer of one valid step that the device can take whole.
+  template <rdma::Opcode Which, bool Adopted>
+  static bool start_single(Pending* pending) noexcept;
+  /// Chooses that start, if the transfer is such.
+  template <rdma::Opcode Which>
+  void choose_start() noexcept;
+
+  /// Starts an internal read, which has no handle, and returns whether it has ended. The connection calls
+  /// `tell_observer` once it has, and that disposes of it.
+  bool start_internal(const InternalRead& read, ReadObserver& observer, std::uint64_t cookie) noexcept;
+  void tell_observer() noexcept;
+  [[nodiscard]] bool internal() const noexcept { return observer_ != nullptr; }
 
   void interrupt(Interruption why) noexcept override;
+
   [[nodiscard]] bool all_posted() const noexcept { return next == steps.size(); }
-  void notify() noexcept;
-  /// For a `start` with a shortcut, when a sample is due: calls that again, and times it.
-  [[gnu::cold, gnu::noinline]] bool start_timed() noexcept;
+  /// Nothing more of it will be posted. The first error stands.
+  void give_up(const Error& why) noexcept {
+    set_error(why);
+    next = steps.size();
+  }
+  /// With the exception that is being handled.
+  void give_up() noexcept;
+  /// One of the things that it waits for has ended.
+  void settle() noexcept {
+    if (--outstanding == 0 && all_posted()) conclude();
+  }
   /// Ends it, once nothing is left to post or to wait for.
   void conclude() noexcept {
-    if (error != nullptr || observer_ != nullptr || sample_.weight != 0) [[unlikely]]
+    if (error != nullptr || internal() || sample_.weight != 0) [[unlikely]]
       return conclude_rarely();
     finish();
   }
 
-  Steps steps;
-  std::vector<std::byte> copied;  ///< The bytes of sends that were given no buffer.
+  ConnectionState* connection = nullptr;  ///< Counted.
+  StepList steps;
+  std::size_t next = 0;           ///< The step in hand.
+  std::uint32_t outstanding = 0;  ///< Send queue entries and rendezvous.
+  bool started = false;           ///< The device has, or has had, part of it.
+  std::uint64_t offset = 0;       ///< How much of the step in hand is posted, or gathered.
+  std::uint64_t sequence = 0;     ///< Its place among those that wait.
   std::uint64_t word = 0;
+  Buffer gathered;
   Grant grant;
   rdma::MemoryWindow* window = nullptr;
-
-  std::size_t next = 0;  ///< The step in hand, and how many of its bytes are posted.
-  std::uint64_t posted_bytes = 0;
-  std::uint32_t outstanding = 0;  ///< Work requests and offers.
-  std::uint64_t sequence = 0;     ///< Its place in the order of parking.
-  bool started = false;           ///< The device has, or has had, part of it.
-  bool internal = false;
-  bool sends = false;
-  bool writes = false;
 
  private:
   void begin() noexcept override;
   void dispose() noexcept override;
   void tell_timed() noexcept override;
-  void end_sample() noexcept;
-  static Transfer& reuse(ConnectionState& connection) noexcept;
-  void recycle() noexcept;
   [[nodiscard]] std::string describe() const override;
+
+  static void release_single(Pending* pending) noexcept;
+  void recycle() noexcept;
+  /// For `start_single`, when a sample of its latency is due: calls that again, and times it.
+  [[gnu::cold, gnu::noinline]] bool start_timed() noexcept;
+  void end_sample() noexcept;
+  [[gnu::noinline]] void conclude_rarely() noexcept;
 
   template <class Build>
   void checked(Build build) noexcept;
-  void hold(Block& block);
-  [[gnu::noinline]] void set_held_aside();
   /// The buffer is not empty.
-  Step& add(rdma::Opcode opcode, const Buffer& buffer, bool for_writing);
-  [[gnu::noinline]] void add_pool_copy(std::span<const std::byte> message);
+  Step& add(rdma::Opcode opcode, Step::Flags flags, const Buffer& buffer, bool for_writing);
+  void check_message(std::uint64_t size) const;
   std::byte* word_bytes() noexcept { return reinterpret_cast<std::byte*>(&word); }
-  void check_message(std::uint64_t size);
-  [[gnu::noinline]] void conclude_rarely() noexcept;
-  [[gnu::cold]] void note_invalid_step() noexcept;
-  [[gnu::cold, gnu::noinline]] void refuse() noexcept;
 
-  ConnectionState* connection_ = nullptr;
-  /// The blocks that this counts. Steps that follow each other mostly share one.
-  Block* held_ = nullptr;
-  std::vector<Block*> held_earlier_;
-  std::size_t copied_size_ = 0;
   LatencySample sample_;
-  Observer observer_ = nullptr;
-  std::uint64_t observer_argument_ = 0;
+  ReadObserver* observer_ = nullptr;
+  std::uint64_t cookie_ = 0;
+  bool launched_ = false;  ///< An internal read has outlasted its start.
 };
 
 }  // namespace yonder::detail

@@ -159,10 +159,12 @@ void ListenerState::close() noexcept {
 }
 
 Operation<Connection> ListenerState::accept() {
+  context_.check_thread();
   return make_operation<Connection, Wait<Connection>>(*this, connections_);
 }
 
 Operation<ConnectRequest> ListenerState::next_request() {
+  context_.check_thread();
   return make_operation<ConnectRequest, Wait<ConnectRequest>>(*this, requests_);
 }
 

@@ -8,6 +8,7 @@
 #include "connection/statistics/rate.hpp"
 #include "connection/statistics/sampler.hpp"
 #include "yonder/address.hpp"
+#include "yonder/rdma/work.hpp"
 #include "yonder/state.hpp"
 
 namespace yonder::detail {
@@ -69,6 +70,16 @@ class Tally {
   LatencySample begin_sample() noexcept;
   void end_sample(const LatencySample& sample) noexcept {
     latency_.record(Clock::now() - sample.start, sample.weight);
+  }
+  /// The device has taken so many steps of the application's.
+  [[gnu::always_inline]] void count(rdma::Opcode opcode, std::uint64_t steps, std::uint64_t bytes) noexcept {
+    using rdma::Opcode;
+    if (opcode > Opcode::compare_swap) return;
+    (opcode == Opcode::send    ? sends
+     : opcode == Opcode::write ? writes
+     : opcode == Opcode::read  ? reads
+                               : atomics) += steps;
+    if (opcode <= Opcode::read) (opcode == Opcode::read ? bytes_in : bytes_out) += bytes;
   }
   /// For bytes that are counted without an operation's start.
   [[gnu::always_inline]] void stay_awake() noexcept {

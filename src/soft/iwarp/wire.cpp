@@ -14,7 +14,9 @@ constexpr std::size_t most_in_a_hurry = 60 << 10;
 /// Requests of this size, behind this many that are unfinished, are a stream.
 constexpr std::uint32_t least_streamed = 4 << 10;
 constexpr std::uint64_t least_backlog = 2;
-/// In rough nanoseconds. A patient `take_send` waits until this long after the reactor's last turn.
+/// A longer Send goes to the kernel from where it is, if it may.
+constexpr std::uint64_t most_copied_send = 8 << 10;
+/// In rough nanoseconds. A patient `receive` waits until this long after the reactor's last turn.
 constexpr std::uint64_t longest_without_turn = 60'000;
 constexpr std::uint64_t longest_silence = 1'000'000'000;
 constexpr std::chrono::seconds patience_for_sends{10};
@@ -179,24 +181,25 @@ inline bool Wire::await_frame(bool patient) noexcept {
   return false;
 }
 
-Wire::Taken Wire::take_send(Head unwanted, std::byte* into, std::size_t room, bool patient) noexcept {
-  using Found = Taken::Found;
+device::Received Wire::receive(device::Prefix mask, std::byte* into, std::size_t room, bool patient) noexcept {
+  using Status = device::Received::Status;
+  const BiasedLock::Guard guard(reactor_.lock());
   polls_to_skip_ = 0;
   if (!pair_.ready() || !pair_.receives_polled() || rdmap_.awaits_receive() || hung_up_ || send_failed_) return {};
   activate();
-  if (!await_frame(patient)) return {Found::nothing_yet};
+  if (!await_frame(patient)) return {Status::nothing_yet};
   const std::optional<Bytes> payload = rdmap_.peek_send();
-  if (!payload || payload->size() < sizeof(Head)) return {};
-  Head head = 0;
-  std::memcpy(&head, payload->data(), sizeof(head));
-  const Bytes rest = payload->subspan(sizeof(head));
-  if ((head & unwanted) != 0) return {};
-  if (rest.size() > room) return {Found::no_room, head, rest.size()};
+  if (!payload || payload->size() < sizeof(device::Prefix)) return {};
+  device::Prefix prefix = 0;
+  std::memcpy(&prefix, payload->data(), sizeof(prefix));
+  const Bytes rest = payload->subspan(sizeof(prefix));
+  if ((prefix & mask) != 0) return {};
+  if (rest.size() > room) return {Status::too_long, prefix, rest.size()};
   copy_bytes(into, rest.data(), rest.size());
   rdmap_.skip_send(*payload);
   undecoded_ = !rdmap_.decoder().between_frames();
   polls_to_skip_ = undecoded_ ? 2 : 0;
-  return {Found::send, head, rest.size()};
+  return {Status::done, prefix, rest.size()};
 }
 
 void Wire::on_sends_posted() noexcept {
@@ -213,27 +216,29 @@ void Wire::on_sends_posted() noexcept {
   if (!reactor_.coalesces() || !std::exchange(sent_this_turn_, true)) transmit();
 }
 
-inline bool Wire::copy_send(Bytes prefix, Bytes payload) noexcept {
+inline bool Wire::copy_send(const device::Step& send) noexcept {
   const auto copy = [&] {
-    return pair_.ready() && !congested_ && !send_failed_ && rdmap_.copy_send(prefix, payload);
+    return pair_.ready() && !congested_ && !send_failed_ &&
+           rdmap_.copy_send(std::as_bytes(std::span(&send.prefix, 1)).first(send.prefix_size()),
+                            {send.data, send.size});
   };
   if (!copy() && !(transmit() && copy())) return false;
   return output_pending_ = true;
 }
 
-bool Wire::send_one(Bytes prefix, Bytes payload, bool deferrable) noexcept {
+device::Submitted Wire::submit(std::span<const device::Step> steps, std::uint64_t first_id) noexcept {
   const BiasedLock::Guard guard(reactor_.lock());
-  if (!copy_send(prefix, payload)) return false;
-  send_copies(deferrable);
-  return true;
-}
-
-std::size_t Wire::send_each(Head head, std::span<const Bytes> messages) noexcept {
-  const BiasedLock::Guard guard(reactor_.lock());
-  std::size_t count = 0;
-  while (count < messages.size() && copy_send(std::as_bytes(std::span(&head, 1)), messages[count])) ++count;
-  if (count > 0 && pair_.ready()) send_copies(false);
-  return count;
+  const auto is_for_copying = [&](std::size_t index) {
+    const device::Step& step = steps[index];
+    return step.opcode == rdma::Opcode::send && !(step.flags.registered && step.size > most_copied_send) &&
+           !prefers_zero_copy(step, steps.size() - index);
+  };
+  std::uint32_t done = 0;
+  while (done < steps.size() && pair_.sends().empty() && is_for_copying(done) && copy_send(steps[done])) ++done;
+  const std::uint32_t posted = done < steps.size() ? pair_.post_steps(steps.subspan(done), first_id) : 0;
+  if (done > 0 && posted == 0 && pair_.ready())
+    steps[done - 1].flags.deferrable&& reactor_.coalesces() ? activate() : on_sends_posted();
+  return {done, posted};
 }
 
 /// Frames what it can and writes once. Returns whether it did anything.

@@ -25,26 +25,12 @@ class Wire final : public soft::Wire, private Queues {
   void assume_soft_peer() noexcept override;
   [[nodiscard]] device::Traffic traffic() const noexcept override { return stream_->traffic(); }
 
-  bool send(const std::byte* bytes, std::size_t size) noexcept override { return send_one({}, {bytes, size}); }
-  bool send(Head head, const std::byte* rest, std::size_t size) noexcept override {
-    return send_one(std::as_bytes(std::span(&head, 1)), {rest, size});
-  }
-  bool send_soon(Head head) noexcept override { return send_one(std::as_bytes(std::span(&head, 1)), {}, true); }
-  std::size_t send_each(Head head, std::span<const Bytes> messages) noexcept override;
-  Taken take(Head unwanted, std::byte* into, std::size_t room, unsigned tries) noexcept override {
-    const BiasedLock::Guard guard(reactor_.lock());
-    return take_send(unwanted, into, room, tries > 1);
-  }
+  device::Submitted submit(std::span<const device::Step> steps, std::uint64_t first_id) noexcept override;
+  device::Received receive(device::Prefix mask, std::byte* into, std::size_t room, bool patient) noexcept override;
 
  private:
-  /// Copies a small Send to the outgoing bytes, or returns false. After a run of those, `send_copies` sends them
-  /// now or at the end of the turn.
-  bool copy_send(Bytes prefix, Bytes payload) noexcept;
-  void send_copies(bool deferrable) noexcept { deferrable&& reactor_.coalesces() ? activate() : on_sends_posted(); }
-  /// Takes the next Send straight out of the decoder's buffer.
-  Taken take_send(Head unwanted, std::byte* into, std::size_t room, bool patient) noexcept;
-  bool send_one(Bytes prefix, Bytes payload, bool deferrable = false) noexcept;
-
+  /// Copies a Send to the outgoing bytes, or returns false.
+  bool copy_send(const device::Step& send) noexcept;
   bool receive() noexcept;
   std::size_t read() noexcept;
   bool await_frame(bool patient) noexcept;
@@ -76,7 +62,8 @@ class Wire final : public soft::Wire, private Queues {
   std::unique_ptr<Stream> stream_;  ///< Until it is closed.
   bool soft_peer_ = false;
   bool readable_ = false;
-  bool undecoded_ = false;  ///< The decoder may hold frames that a waiting Send has kept back, or `take_send` left.
+  bool undecoded_ =
+      false;  ///< The decoder may hold frames that a waiting Send has kept back, or a matched receive left.
   bool output_pending_ = false;
   bool congested_ = false;  ///< The stream takes no more.
   bool sent_this_turn_ = false;
@@ -84,7 +71,7 @@ class Wire final : public soft::Wire, private Queues {
   bool hung_up_ = false;
   bool send_failed_ = false;
   unsigned sole_inputs_ = 0;        ///< Since it last slept, or another source had input.
-  unsigned polls_to_skip_ = 0;      ///< After `take_send`, since another is cheaper than a receive.
+  unsigned polls_to_skip_ = 0;      ///< After a matched receive, since another is cheaper than a completion.
   std::uint64_t silent_since_ = 0;  ///< The first partial frame since our last write, in rough nanoseconds; or 0.
   Piggyback piggyback_;
   Rdmap rdmap_;

@@ -11,7 +11,8 @@ struct PieceList {
   const rdma::Piece* pieces;
   std::uint32_t count;
   std::uint32_t length;
-  bool raw;  ///< The addresses are pointers, and there are no keys.
+  bool raw;               ///< The addresses are pointers, and there are no keys.
+  bool prefixed = false;  ///< That holds for the first piece, which is a Send's prefix.
 };
 
 /// One queue pair's checked access to the memory of its own process. A pointer that it gives is good until the
@@ -50,7 +51,8 @@ class MemoryView {
   std::span<std::byte> locate(const PieceList& list, std::uint32_t offset, Access wanted) noexcept {
     const rdma::Piece* piece = list.pieces;
     for (; offset >= piece->length; ++piece) offset -= piece->length;
-    std::byte* start = list.raw ? pointer_to(piece->address) : resolve(*piece, wanted);
+    std::byte* start =
+        list.raw || (list.prefixed && piece == list.pieces) ? pointer_to(piece->address) : resolve(*piece, wanted);
     if (start == nullptr) [[unlikely]]
       return {};
     return {start + offset, piece->length - offset};

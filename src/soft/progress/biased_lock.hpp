@@ -49,16 +49,6 @@ class BiasedLock {
     bool locked_ = false;
   };
 
-  /// A stay that makes no call, so that its function need save no register. It is only for the one application
-  /// thread, and counts only if `allows_dashes`. `leave` follows whether or not it got in. None gets into a shared
-  /// biased lock, and nobody there waits for one.
-  [[nodiscard]] bool allows_dashes() const noexcept { return light_ && !shared_; }
-  [[nodiscard, gnu::always_inline]] bool dash() noexcept {
-    announce(owner_steps_, owner_steps_.load(std::memory_order_relaxed) + 1, true);
-    return !taken_.load(std::memory_order_seq_cst);
-  }
-  [[gnu::always_inline]] void leave() noexcept { step(owner_steps_); }
-
   /// The standby thread takes the bias away, unless the application is inside. It then brackets each spell of work
   /// with `resume` and `unlock`; `resume` fails once the owner is back. On a shared biased lock `take_over` only
   /// looks, and `resume` is a lock like any other.

@@ -11,6 +11,9 @@ using rdma::Piece;
 /// they arrive, so it first gives the application this long to post more.
 constexpr std::chrono::milliseconds unreliable_receive_wait{50};
 
+/// Within a run of steps, one is signalled after this many bytes, so that entries come free as it goes.
+constexpr std::uint64_t bytes_per_signal = 256 << 10;
+
 Errc store_inlined(std::span<const Piece> pieces, std::uint32_t limit, std::byte* storage,
                    PieceList& list) noexcept {
   std::byte* bytes = storage + sizeof(Piece);
@@ -118,9 +121,55 @@ rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> reque
   return posted;
 }
 
-device::Shortcut* QueuePair::shortcut() noexcept {
+device::DataPath* QueuePair::data_path() noexcept {
   const BiasedLock::Guard guard(lock_);
-  return plain_ && link_ ? wire_.get() : nullptr;
+  wire_->inline_size = limits.inline_size;
+  return wire_.get();
+}
+
+std::uint32_t QueuePair::post_steps(std::span<const device::Step> steps, std::uint64_t first_id) noexcept {
+  const std::uint64_t first = sends_.tail();
+  std::uint64_t unsignalled_bytes = 0;
+  for (const device::Step& step : steps) {
+    const auto length = static_cast<std::uint32_t>(step.prefix_size() + step.size);
+    const bool inlined = step.opcode <= Opcode::write && length <= limits.inline_size;
+    if (!inlined && !step.flags.registered) break;
+    send_completions_.has_room(sends_.size());  // It has, but this frees the entries that have been polled.
+
+    std::byte* storage = &send_lists_[sends_.place(sends_.tail()) * send_list_stride_];
+    const Piece payload{address_of(step.data), static_cast<std::uint32_t>(step.size), step.local_key};
+    Work& work = sends_[sends_.tail()];
+    if (inlined) {
+      const std::array pieces{Piece{address_of(&step.prefix), length - payload.length, 0}, payload};
+      store_inlined(pieces, length, storage, work.local);
+    } else if (step.flags.prefixed) {
+      std::byte* prefix = storage + 2 * sizeof(Piece);
+      std::memcpy(prefix, &step.prefix, sizeof(step.prefix));
+      work.local = {new (storage) Piece[]{{address_of(prefix), sizeof(step.prefix), 0}, payload}, 2, length, false,
+                    true};
+    } else {
+      work.local = {new (storage) Piece(payload), 1, length, false};
+    }
+    work.id = device::DataPath::id_after(first_id, sends_.tail() - first);
+    work.opcode = step.opcode;
+    work.remote_key = step.remote_key;
+    if (step.opcode != Opcode::send) work.remote_address = step.remote_address;
+    if (is_atomic(step.opcode)) {
+      work.operand = step.operand;
+      work.compare = step.compare;
+    }
+    work.signalled = (unsignalled_bytes += length) >= bytes_per_signal;
+    if (work.signalled) unsignalled_bytes = 0;
+    work.fenced = step.flags.fenced;
+    work.needs_proof = step.opcode != Opcode::send && !step.flags.unconfirmed;
+    work.has_immediate = work.solicited = false;
+    sends_.push();
+  }
+  const auto count = static_cast<std::uint32_t>(sends_.tail() - first);
+  if (count == 0) return 0;
+  sends_[sends_.tail() - 1].signalled = true;
+  plain_ ? wire_->on_sends_posted() : dispatch(first);
+  return count;
 }
 
 Receive* QueuePair::look_further() noexcept {

@@ -26,7 +26,7 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
   void disconnect() noexcept override;
   rdma::Posted post_send(std::span<const rdma::SendRequest> requests) noexcept override;
   rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept override;
-  device::Shortcut* shortcut() noexcept override;
+  device::DataPath* data_path() noexcept override;
   bool bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
             std::uint64_t id) override;
   bool invalidate(device::Window& window, std::uint64_t id) override;
@@ -69,6 +69,8 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
   void stop_for_local_memory(std::optional<std::uint64_t> culprit) noexcept;
   void on_parted(std::optional<Error> error) noexcept;
 
+  /// Queues the steps that a wire could not finish within `submit`, and gives their number.
+  [[gnu::noinline]] std::uint32_t post_steps(std::span<const device::Step> steps, std::uint64_t first_id) noexcept;
   [[nodiscard]] const RingQueue<Work>& sends() const noexcept { return sends_; }
   /// Completes, in order, requests below `released` that need no proof or are below `proved`.
   void retire(std::uint64_t released, std::uint64_t proved) noexcept;

@@ -18,7 +18,7 @@ inline constexpr std::uint32_t max_reads_in_flight = 128;
 
 /// Carries an established queue pair's requests and bytes. Any call into the queue pair may stop it, which closes
 /// the wire but does not destroy it.
-class Wire : public Source, public device::Shortcut {
+class Wire : public Source, public device::DataPath {
  public:
   using Source::Source;
 
@@ -35,12 +35,22 @@ class Wire : public Source, public device::Shortcut {
   [[nodiscard]] virtual device::Traffic traffic() const noexcept { return {}; }
   [[nodiscard]] virtual std::weak_ptr<Visitor> visitor() const noexcept { return {}; }
 
+  /// Datagrams have no data path.
+  device::Submitted submit(std::span<const device::Step> /*steps*/, std::uint64_t /*first_id*/) noexcept override {
+    return {};
+  }
   void expect_receives() noexcept final {
     const BiasedLock::Guard guard(reactor_.lock());
     expects_receives_ = true;
   }
 
  protected:
+  /// Whether a Send should be posted even if it could be copied within the call: `steps_left` like it would fill
+  /// the wire, which can then read them where they are.
+  static bool prefers_zero_copy(const device::Step& send, std::size_t steps_left) noexcept {
+    return send.size >= 2 << 10 && send.flags.registered && steps_left * send.size >= 256 << 10;
+  }
+
   bool expects_receives_ = false;
 };
 

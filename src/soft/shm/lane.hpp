@@ -21,12 +21,12 @@ inline constexpr std::uint32_t mark_solicited = 2;
 inline constexpr std::uint32_t mark_write = 4;
 
 /// A Send has these flags for a key.
-inline constexpr std::uint32_t send_wants_answer = 1;
+inline constexpr std::uint32_t send_wants_acknowledgement = 1;
 inline constexpr std::uint32_t send_is_marked = 2;
 
-/// Where a record's payload is. A `split` or `lent` Send has four more bytes in front, at the start of the cell's
-/// body. The rest is then in the ring, where that keeps it aligned, or in the arena.
-enum class Place : std::uint8_t { cell, ring, split, arena, lent };
+/// Where a record's payload is. In two of these a Send's prefix comes first, at the start of the cell's body, which
+/// keeps the payload aligned. `arena` is zero-copy: the reader copies straight from the writer's memory.
+enum class Place : std::uint8_t { cell, ring, ring_after_prefix, arena, arena_after_prefix };
 
 struct Record {
   Kind kind;
@@ -40,7 +40,7 @@ struct Record {
 /// The start of a cell's body, in records other than Sends and responses, and in those whose payload is in the
 /// arena.
 struct Operands {
-  std::uint64_t address;  ///< A lent Send has its head here.
+  std::uint64_t address;  ///< A Send's prefix is here instead.
   std::uint64_t first;    ///< An atomic's operand, or the payload's address.
   std::uint64_t second;   ///< What an atomic compares with, or the payload's key.
 };
@@ -60,24 +60,6 @@ struct alignas(64) Cell {
   std::atomic<std::uint32_t> sequence;
   Record record;
   std::array<std::byte, 48> body;
-
-  /// Field by field: a record that is put together first is read back before its parts have been stored.
-  template <Place Where>
-  [[gnu::always_inline]] void set_send(std::uint16_t number, std::uint32_t length) noexcept {
-    record.kind = Kind::send;
-    record.place = Where;
-    record.last = true;
-    record.number = number;
-    record.length = length;
-    record.key = 0;
-  }
-
-  /// If it is a whole Send with no flags, and its payload is `Where`. Otherwise more than any record holds.
-  template <Place Where>
-  [[nodiscard]] std::size_t send_length() const noexcept {
-    const bool plain = record.kind == Kind::send && record.place == Where && record.last && record.key == 0;
-    return plain ? snapshot<std::uint32_t>(&record.length) : ~std::uint32_t{0};
-  }
 };
 static_assert(sizeof(Cell) == 64);
 
@@ -133,48 +115,42 @@ class LaneWriter {
   }
   [[nodiscard]] std::byte* body() const noexcept { return lane_.cells[cells_ % Lane::cell_count].body.data(); }
 
-  void publish(const Record& record) noexcept {
+  [[gnu::always_inline]] void publish(const Record& record) noexcept {
     Cell& cell = lane_.cells[cells_ % Lane::cell_count];
-    cell.record = record;
+    // Field by field: a record that is put together first is read back before its parts have been stored.
+    cell.record.kind = record.kind;
+    cell.record.place = record.place;
+    cell.record.last = record.last;
+    cell.record.number = record.number;
+    cell.record.length = record.length;
+    cell.record.key = record.key;
     cell.sequence.store(++cells_, std::memory_order_release);
   }
 
-  template <Place Where>
-  [[gnu::always_inline]] void publish_send(std::uint16_t number, std::uint32_t length) noexcept {
-    Cell& cell = lane_.cells[cells_ % Lane::cell_count];
-    cell.set_send<Where>(number, length);
-    cell.sequence.store(++cells_, std::memory_order_release);
-  }
-
-  /// Sends that fit in a cell behind `head`, for as long as there is room. Returns how many. A cell's stores wait
-  /// for its line, and the fewer there are, the more lines travel at once; so nothing else is stored meanwhile.
-  std::size_t publish_sends(std::uint16_t number, std::uint32_t head, std::span<const Bytes> messages) noexcept {
-    if (room_in_cells() < messages.size()) consumed_ = lane_.consumed.load(std::memory_order_acquire);
-    Cell* const cells = lane_.cells.data();
-    const std::uint32_t first = cells_;
-    std::uint32_t next = first;
-    for (const Bytes message : messages.first(std::min<std::size_t>(messages.size(), room_in_cells()))) {
-      if (message.size() > sizeof(Cell::body) - sizeof(head)) break;
-      Cell& cell = cells[next % Lane::cell_count];
-      cell.set_send<Place::cell>(number, static_cast<std::uint32_t>(sizeof(head) + message.size()));
-      std::memcpy(cell.body.data(), &head, sizeof(head));
-      copy_few_bytes(cell.body.data() + sizeof(head), message.data(), message.size());
-      cell.sequence.store(++next, std::memory_order_release);
+  /// A whole Send of at most `Lane::largest_payload` bytes, behind a prefix of 0 or 4. False if there is no room.
+  [[gnu::always_inline]] bool write_send(std::uint16_t number, Bytes prefix, Bytes payload) noexcept {
+    const auto length = static_cast<std::uint32_t>(payload.size());
+    const bool in_cell = prefix.size() + length <= sizeof(Cell::body);
+    if (!has_room(in_cell ? 0 : length)) [[unlikely]]
+      return false;
+    std::byte* const start = body();
+    if (!prefix.empty()) std::memcpy(start, prefix.data(), 4);
+    if (in_cell) [[likely]] {
+      copy_few_bytes(start + prefix.size(), payload.data(), length);
+      publish(Record{Kind::send, Place::cell, true, number, static_cast<std::uint32_t>(prefix.size() + length), 0});
+    } else {
+      std::memcpy(take_ring(length), payload.data(), length);
+      publish(Record{Kind::send, prefix.empty() ? Place::ring : Place::ring_after_prefix, true, number, length, 0});
     }
-    cells_ = next;
-    return next - first;
+    return true;
   }
 
-  /// As `has_room`, by what was last seen of the reader.
+ private:
+  /// By what was last seen of the reader.
   [[nodiscard]] bool fits(std::uint32_t payload) const noexcept {
     if (cells_ - static_cast<std::uint32_t>(consumed_) >= Lane::cell_count) return false;
     const std::uint32_t end = Lane::start_of_payload(bytes_, payload) + payload;
     return payload == 0 || end - static_cast<std::uint32_t>(consumed_ >> 32) <= Lane::ring_size;
-  }
-
- private:
-  [[nodiscard]] std::uint32_t room_in_cells() const noexcept {
-    return Lane::cell_count - std::min(cells_ - static_cast<std::uint32_t>(consumed_), Lane::cell_count);
   }
 
   Lane& lane_;

@@ -1,4 +1,4 @@
-#include "connection/state_table.hpp"
+#include "connection/protocol/state_table.hpp"
 
 #include <array>
 

@@ -1,0 +1,201 @@
+#include "connection/receive/large_messages.hpp"
+
+#include "base/log.hpp"
+
+namespace yonder::detail {
+namespace {
+
+/// Messages are read unasked once the application has taken none for this long, so that two ends that both send
+/// before they receive do not wait for each other.
+constexpr std::chrono::milliseconds idle_time{1};
+/// A receive's deadline does not harm the connection, so one whose message is already landing gets this much
+/// longer, and again for as long as bytes flow.
+constexpr std::chrono::milliseconds overdue_time{500};
+/// Two ends that have waited for each other this long probably always will.
+constexpr std::chrono::seconds stall_time{1};
+
+}  // namespace
+
+void LargeMessages::open(std::uint32_t window, std::uint64_t most_held, bool eager) {
+  entries_ = RingQueue<Entry>(window);
+  most_held_ = most_held;
+  eager_ = eager;
+}
+
+void LargeMessages::add(std::uint64_t arrival, const managed::Rendezvous& message) noexcept {
+  entries_.push() = {Stage::announced, arrival, message, {}, nullptr};
+}
+
+void LargeMessages::add_copy(std::uint64_t arrival, Buffer bytes) noexcept {
+  entries_.push() = {Stage::copied, arrival, {}, std::move(bytes), nullptr};
+}
+
+bool LargeMessages::prepare(Receive& receive) {
+  const Entry& entry = entries_.front();
+  if (entry.stage == Stage::announced && !halted_) read(entries_.head(), receive.in_place ? &receive : nullptr);
+  return entry.stage >= Stage::read;
+}
+
+void LargeMessages::pop() noexcept {
+  held_bytes_ -= entries_.front().message.size;
+  entries_.front().bytes = {};
+  entries_.pop();
+}
+
+void LargeMessages::read(std::uint64_t number, Receive* straight_to) {
+  Entry& entry = entries_[number];
+  const managed::Rendezvous& message = entry.message;
+  Buffer bytes = straight_to == nullptr ? memory_.allocate(message.size) : Buffer();
+  const InternalRead read{straight_to == nullptr ? Internals::block(bytes) : straight_to->block,
+                          straight_to == nullptr ? bytes.data() : straight_to->room.data(), message.size,
+                          message.address, message.key};
+  read.block->key(memory_.device);  // A failure to register is the receive's, not the connection's.
+  entry.stage = Stage::reading;
+  entry.bytes = std::move(bytes);
+  held_bytes_ += message.size;
+  if ((entry.landing_in = straight_to) != nullptr) {
+    straight_to->landing = true;
+    ++landing_;
+  }
+  supervisor_.read(read, *this, number);
+}
+
+void LargeMessages::on_read(std::uint64_t number, const Error* error, std::uint64_t /*word*/) noexcept {
+  if (error != nullptr) return supervisor_.fail(*error);
+  Entry& entry = entries_[number];
+  Receive* receive = end_landing(entry);
+  if (entry.bytes.empty() && (receive == nullptr || number != entries_.head() || receive != &waiting_.front())) {
+    // Its receive, or an earlier one, was abandoned. The peer has not been told, so the message can be read again.
+    entry.stage = Stage::announced;
+    held_bytes_ -= entry.message.size;
+    next_to_read_ = std::min(next_to_read_, number);
+    if (receive != nullptr && receive->overdue) receive->fail(receive->error_for(*receive->overdue));
+    return;
+  }
+  entry.stage = Stage::read;
+  acknowledge();
+}
+
+Receive* LargeMessages::end_landing(Entry& entry) noexcept {
+  Receive* receive = std::exchange(entry.landing_in, nullptr);
+  if (receive == nullptr) return nullptr;
+  receive->landing = false;
+  --landing_;
+  return receive;
+}
+
+void LargeMessages::acknowledge() noexcept {
+  std::uint32_t count = 0;
+  std::uint64_t& next = next_to_acknowledge_;
+  for (next = std::max(next, entries_.head()); next != entries_.tail() && entries_[next].stage >= Stage::read;
+       ++next)
+    count += entries_[next].stage == Stage::read ? 1 : 0;
+  flow_.on_read(count);
+  outbox_.on_flow_change();
+}
+
+void LargeMessages::read_more() noexcept {
+  if (halted_) return;
+  if (eager_ && landing_ > 0) read_for_later_receives();
+  if (eager_ && !in_place_lately_) return read_unasked();
+  if (idle_timer_.pending()) return;
+  head_when_idle_began_ = entries_.head();
+  context_.set_timer(idle_timer_, Clock::now() + idle_time);
+}
+
+/// Pairs the receives behind the first with the large messages right behind the first, so that the wire stays busy.
+void LargeMessages::read_for_later_receives() noexcept {
+  Receive* receive = &waiting_.front();
+  for (std::uint64_t i = entries_.head(); i != entries_.tail() && receive != nullptr && !halted_; ++i) {
+    const Entry& entry = entries_[i];
+    if (entry.landing_in != receive) {
+      if (receive->landing || !receive->in_place || entry.stage != Stage::announced ||
+          entry.arrival - entries_.front().arrival != i - entries_.head() ||
+          entry.message.size > receive->room.size())
+        return;
+      try {
+        read(i, receive);
+      } catch (const std::exception&) {
+        return;  // It tries again when it is first, and then has the error.
+      }
+    }
+    receive = waiting_.after(*receive);
+  }
+}
+
+void LargeMessages::read_unasked() noexcept {
+  std::uint64_t& next = next_to_read_;
+  for (next = std::max(next, entries_.head()); next != entries_.tail() && !halted_; ++next) {
+    if (entries_[next].stage != Stage::announced) continue;
+    if (held_bytes_ + entries_[next].message.size > most_held_) {
+      if (stall_logged_ || stall_timer_.pending()) return;
+      head_when_stall_began_ = entries_.head();
+      return context_.set_timer(stall_timer_, Clock::now() + stall_time);
+    }
+    try {
+      read(next, nullptr);
+    } catch (const std::exception&) {
+      return;  // No memory now. A receive tries again, and has somebody to tell.
+    }
+  }
+}
+
+void LargeMessages::on_idle() noexcept {
+  if (entries_.head() == head_when_idle_began_ && landing_ == 0) return read_unasked();
+  if (flow_.to_read() > 0) read_more();
+}
+
+void LargeMessages::on_stall() noexcept {
+  if (flow_.to_read() == 0 || !waiting_.empty()) return;
+  if (entries_.head() != head_when_stall_began_ || flow_.unread() == 0) return read_more();
+  stall_logged_ = true;
+  log::write(log::Area::connection, log::Level::error,
+             "{}: both ends are sending large messages and neither is receiving, so they may wait for ever; start "
+             "the receive before or beside the send, or raise max_held_bytes above {}",
+             supervisor_.peer_name(), most_held_);
+}
+
+bool LargeMessages::interrupt(Receive& receive, Interruption why) noexcept {
+  if (why != Interruption::abandoned) {
+    if (receive.overdue != Interruption::deadline) receive.overdue = why;
+    if (why == Interruption::deadline) await_overdue();
+    return false;
+  }
+  if (receive.block->adopted()) {
+    supervisor_.stop_now(
+        {Errc::cancelled, "a receive into adopted memory was abandoned while its message was landing"});
+    return false;
+  }
+  for (std::uint64_t i = entries_.head(); receive.landing; ++i) {
+    if (entries_[i].landing_in == &receive) end_landing(entries_[i]);
+  }
+  return true;
+}
+
+void LargeMessages::await_overdue() noexcept {
+  traffic_when_overdue_ = supervisor_.traffic();
+  context_.set_timer(overdue_timer_, Clock::now() + overdue_time + traffic_when_overdue_.longest_stall());
+}
+
+void LargeMessages::on_overdue() noexcept {
+  if (landing_ > 0 && supervisor_.traffic().flowed_since(traffic_when_overdue_)) return await_overdue();
+  for (std::uint64_t i = entries_.head(); i != entries_.tail(); ++i) {
+    const Receive* receive = entries_[i].landing_in;
+    if (receive != nullptr && receive->overdue == Interruption::deadline)
+      supervisor_.fail(receive->error_for(Interruption::deadline));
+  }
+}
+
+std::optional<std::uint64_t> LargeMessages::end(const Error& cause) noexcept {
+  for (Timer* timer : {&idle_timer_, &overdue_timer_, &stall_timer_}) timer->cancel();
+  std::optional<std::uint64_t> first_lost;
+  for (std::uint64_t i = entries_.head(); i != entries_.tail(); ++i) {
+    if (Receive* receive = end_landing(entries_[i])) receive->fail(cause.with(Outcome::unknown));
+    if (!first_lost && entries_[i].stage < Stage::read) first_lost = i;
+  }
+  if (!first_lost) return {};
+  while (entries_.tail() != *first_lost) entries_.pop_back().bytes = {};
+  return entries_[*first_lost].arrival;
+}
+
+}  // namespace yonder::detail

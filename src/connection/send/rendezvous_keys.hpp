@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+
+#include "connection/protocol/managed.hpp"
+#include "connection/send/send_queue.hpp"
+
+namespace yonder::detail {
+
+/// The large messages that the peer may read, oldest first, each under a key of its own. Its transfer waits for
+/// each.
+class RendezvousKeys {
+ public:
+  RendezvousKeys(SendQueue& queue, const DeviceMemory& memory) noexcept : queue_(queue), memory_(memory) {}
+
+  void reserve(std::uint32_t count) { open_ = RingQueue<Entry>(count); }
+  [[nodiscard]] bool empty() const noexcept { return open_.empty(); }
+  /// Whether the next window's last invalidation has completed.
+  [[nodiscard]] bool may_bind() const noexcept { return queue_.completed() >= open_[open_.tail()].free_from; }
+
+  /// Takes the transfer's gathered copy, if it has one, in place of the step's memory.
+  managed::Rendezvous open(Transfer& transfer, const Step& step) {
+    Entry& entry = open_[open_.tail()];
+    const bool gathered = !transfer.gathered.empty();
+    const Bytes bytes(gathered ? transfer.gathered.data() : step.data, step.size);
+    if (!entry.window) entry.window.emplace(memory_.device.protection);
+    queue_.bind(transfer, *entry.window, gathered ? *Internals::block(transfer.gathered) : *block_of(step), bytes,
+                Access::read);
+    entry.transfer = &transfer;
+    entry.gathered = std::move(transfer.gathered);
+    open_.push();
+    ++transfer.outstanding;
+    return {address_of(bytes.data()), step.size, entry.window->remote_key()};
+  }
+
+  /// The peer has read the oldest.
+  void close_oldest() {
+    Entry& entry = open_.front();
+    if (!queue_.invalidate(*entry.transfer, *entry.window, entry.gathered)) entry.free_from = queue_.posted();
+    entry.gathered = {};
+    open_.pop();
+    entry.transfer->settle();
+  }
+
+  /// The queue pair is gone. Ends the key of the oldest, and gives its transfer to be settled.
+  Transfer& drop_oldest() noexcept {
+    Transfer& transfer = *std::exchange(open_.front(), {}).transfer;
+    open_.pop();
+    return transfer;
+  }
+  void clear() noexcept { open_ = {}; }
+
+ private:
+  struct Entry {
+    Transfer* transfer = nullptr;
+    Buffer gathered;
+    std::optional<rdma::MemoryWindow> window;
+    std::uint64_t free_from = 0;
+  };
+
+  SendQueue& queue_;
+  const DeviceMemory& memory_;
+  RingQueue<Entry> open_;
+};
+
+}  // namespace yonder::detail

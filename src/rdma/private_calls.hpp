@@ -1,0 +1,16 @@
+// What the connection tier asks of a queue pair, beyond the public API.
+#pragma once
+
+#include "device/data_path.hpp"
+#include "device/traffic.hpp"
+
+namespace yonder::rdma {
+
+class QueuePair;
+
+/// Of an established queue pair, and for as long as that lives.
+device::DataPath& data_path_of(QueuePair& pair) noexcept;
+/// It may take a few system calls, so it is for timers.
+device::Traffic traffic_of(QueuePair& pair) noexcept;
+
+}  // namespace yonder::rdma

@@ -1,0 +1,146 @@
+// Two ends' flow control against each other, with the wire and the application as queues.
+#include "connection/protocol/flow_control.hpp"
+
+#include <gtest/gtest.h>
+
+#include <deque>
+
+#include "connection/receive/patience.hpp"
+#include "unit/seeded.hpp"
+
+namespace yonder::detail {
+namespace {
+
+using managed::Header;
+using managed::Type;
+
+struct FlowEnd {
+  explicit FlowEnd(std::uint32_t own_window)
+      : window(own_window), flow(window), free_receives(window + managed::spare_receives(window)) {}
+
+  /// The peer has a receive for every Send at the moment that it leaves, as a NIC that never retries needs.
+  void post(FlowEnd& peer, std::uint32_t bare) {
+    ASSERT_GT(peer.free_receives--, 0U);
+    peer.wire.push_back(Header::from_word(flow.with_returns(bare)));
+    flow.on_header_sent();
+  }
+
+  bool send(FlowEnd& peer, bool large) {
+    if (left_to_send == 0 || flow.credits() == 0 || (large && !flow.may_announce())) return false;
+    post(peer, FlowControl::bare_header(large ? Type::rendezvous : Type::message));
+    flow.spend(1);
+    if (large) flow.on_announced();
+    --left_to_send;
+    return true;
+  }
+
+  bool do_duties(FlowEnd& peer) {
+    if (flow.closable() > 0) return flow.on_closed(), true;
+    if (!flow.control_due()) return false;
+    post(peer, flow.control_header());
+    flow.on_control_sent();
+    return true;
+  }
+
+  bool take_arrival() {
+    if (wire.empty()) return false;
+    const Header header = wire.front();
+    wire.pop_front();
+    if (header.type >= Type::control) {
+      ++free_receives;
+    } else {
+      unread.push_back(header.type == Type::rendezvous);
+    }
+    EXPECT_TRUE(header.type != Type::rendezvous || flow.take_rendezvous());
+    EXPECT_TRUE(flow.take_returns(header));
+    EXPECT_LE(unread.size(), window);
+    return true;
+  }
+
+  bool receive() {
+    if (unread.empty()) return false;
+    if (unread.front()) flow.on_read(1);
+    unread.pop_front();
+    ++received;
+    ++spent_receives;
+    if (flow.on_taken()) free_receives += std::exchange(spent_receives, 0);
+    return true;
+  }
+
+  bool act(FlowEnd& peer, std::uint32_t action) {
+    return action < 2    ? send(peer, action == 1)
+           : action == 2 ? do_duties(peer)
+           : action == 3 ? take_arrival()
+                         : receive();
+  }
+
+  std::uint32_t window;
+  FlowControl flow;
+  std::uint32_t free_receives;
+  std::uint32_t spent_receives = 0;
+  std::uint32_t left_to_send = 300;
+  std::uint32_t received = 0;
+  std::deque<Header> wire;
+  std::deque<bool> unread;
+};
+
+TEST(FlowControl, NeverOverrunsTheReceivesAndNeverStallsInAnyOrderOfEvents) {
+  Seeded random(11);
+  for (int round = 0; round < 150 && !HasFailure(); ++round) {
+    const std::uint32_t window = 1 + random.below(round % 2 == 0 ? 9 : 200);
+    std::array ends{FlowEnd(window), FlowEnd(window)};
+    for (FlowEnd& end : ends) end.flow.meet(window);
+    // Some kinds of event are rare in each round, so that every queue gets full in one.
+    std::array<std::uint32_t, 10> rarity{};
+    for (std::uint32_t& one_in : rarity) one_in = random.coin() ? 1 : 20;
+    for (bool any = true; any;) {
+      any = false;
+      for (std::uint32_t i = 0; i < 10; ++i)
+        any = (random.below(rarity[i]) == 0 && ends[i % 2].act(ends[1 - i % 2], i / 2)) || any;
+      for (std::uint32_t i = 0; i < 10 && !any; ++i) any = ends[i % 2].act(ends[1 - i % 2], i / 2);
+    }
+    for (const FlowEnd& end : ends) {
+      EXPECT_EQ(end.received, 300U) << "with a window of " << window;
+      EXPECT_EQ(end.flow.unread() + end.flow.to_read(), 0U);
+    }
+  }
+}
+
+TEST(FlowControl, RefusesReturnsThatItWasNotOwedAndChangesNothing) {
+  FlowControl flow(8);
+  flow.meet(8);
+  flow.spend(2);
+  flow.on_announced();
+  EXPECT_FALSE(flow.take_returns({Type::control, false, 0, 3}));
+  EXPECT_FALSE(flow.take_returns({Type::control, false, 2, 2}));
+  EXPECT_EQ(flow.credits(), 6U);
+  EXPECT_TRUE(flow.take_returns({Type::control, false, 1, 2}));
+  EXPECT_EQ(flow.credits(), 8U);
+  EXPECT_EQ(flow.closable(), 1U);
+}
+
+TEST(FlowControl, InPlainModeOwesNothingAndRepostsEachReceive) {
+  FlowControl flow;
+  for (int i = 0; i < 1000; ++i) {
+    flow.spend(1);
+    ASSERT_TRUE(flow.on_taken() && flow.credits() > 0 && !flow.control_due());
+  }
+}
+
+TEST(Patience, BacksOffFromWaitingInVainAndRecoversOnceThatPays) {
+  Patience patience;
+  int waits = 0;
+  for (int i = 0; i < 320; ++i) {
+    waits += patience.would_wait() ? 1 : 0;
+    patience.note(patience.would_wait(), false);
+  }
+  EXPECT_EQ(waits, 4 + 9);
+  patience.note(patience.would_wait(), false);
+  patience.note(false, true);
+  EXPECT_FALSE(patience.would_wait()) << "a message that was there already says nothing about waiting";
+  patience.note(true, true);
+  EXPECT_TRUE(patience.would_wait());
+}
+
+}  // namespace
+}  // namespace yonder::detail
