@@ -113,6 +113,9 @@ class YONDER_API Connection {
   [[nodiscard]] std::uint64_t max_message_size() const;
   [[nodiscard]] SocketAddress local_address() const;
   [[nodiscard]] SocketAddress peer_address() const;
+  /// How errors, the log and statistics name the peer: by its address, or a shm client by its process, like
+  /// "process 4242 (python3)". It is safe for a terminal.
+  [[nodiscard]] std::string peer_name() const;
   /// From the peer's connect or accept. In plain mode, InfiniBand and RoCE pad it with zeros.
   [[nodiscard]] std::span<const std::byte> private_data() const;
   [[nodiscard]] std::any& user_data() const;

@@ -26,6 +26,8 @@ class YONDER_API ConnectRequest {
   ~ConnectRequest();
 
   [[nodiscard]] SocketAddress peer_address() const;
+  /// See `Connection::peer_name`.
+  [[nodiscard]] std::string peer_name() const;
   [[nodiscard]] Transport transport() const;
   [[nodiscard]] std::span<const std::byte> private_data() const;
 

@@ -5,7 +5,8 @@
 
 namespace yonder {
 
-/// Starts a thread of the library. It has every signal blocked, so the application's handlers never run on it.
+/// Starts a thread of the library. The application's handlers run on it only for synchronous signals, such as
+/// SIGBUS; all others are blocked.
 std::thread start_thread(const char* name, std::function<void()> body);
 
 }  // namespace yonder

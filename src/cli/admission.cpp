@@ -19,7 +19,7 @@ Connection accept_one(Context& context, const Address& address, const Connection
     ConnectRequest request = finish(context, listener.next_request());
     const std::string_view reason = objection(request.private_data());
     if (reason.empty()) return finish(context, context.accept(std::move(request)));
-    print_note(fmt::format("turned {} away: {}", request.peer_address().to_string(), reason));
+    print_note(fmt::format("turned {} away: {}", request.peer_name(), reason));
     request.reject(reason);
   }
 }

@@ -239,6 +239,7 @@ Capabilities Connection::capabilities() const { return live().capabilities; }
 std::uint64_t Connection::max_message_size() const { return live().max_message_size; }
 SocketAddress Connection::local_address() const { return live().local_address; }
 SocketAddress Connection::peer_address() const { return live().peer_address; }
+std::string Connection::peer_name() const { return live().name; }
 std::span<const std::byte> Connection::private_data() const { return live().private_data; }
 std::any& Connection::user_data() const { return live().user_data; }
 

@@ -49,10 +49,11 @@ ConnectionState::ConnectionState(ContextState& owner, const Settings& given, con
       capabilities(memory.device.protection.capabilities()),
       transport(link.transport()),
       send_flags{false, false, given.options.mode == Mode::managed, false, false},
-      name(link.peer_address().to_string()),
+      name(link.peer_name()),
       peer_address(link.peer_address()),
       opener_(&opener),
       options_(given.options) {
+  statistics.set_peer_name(name);
   context.retain();
 }
 

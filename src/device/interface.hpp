@@ -114,6 +114,7 @@ class Link : public Object {
   bool incoming = false;
   std::shared_ptr<Device> device;  ///< Null until the address is resolved.
   SocketAddress peer;
+  std::string peer_process;  ///< Only for a request on shm, whose address tells nothing.
 };
 
 class Listener : public Object {

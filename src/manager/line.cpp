@@ -109,10 +109,9 @@ void Line::close_within(std::chrono::milliseconds limit) {
 void Line::on_disconnect(const Result<>& outcome) {
   if (closing_) return;
   const std::shared_ptr<Line> self = shared_from_this();
-  const Error cause =
-      outcome ? make_error(Errc::closed, "{}: the connection is closed", connection_->peer_address().to_string())
-                    .with(Scope::connection)
-              : outcome.error();
+  const Error cause = outcome ? make_error(Errc::closed, "{}: the connection is closed", connection_->peer_name())
+                                    .with(Scope::connection)
+                              : outcome.error();
   if (has_unread(*connection_)) unread_.push_back(connection_);
   if (address_.empty()) return give_up(cause);
   if (unread_.size() > most_unread_connections) {

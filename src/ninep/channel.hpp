@@ -19,7 +19,7 @@ Buffer make_message(const Domain& domain, Type type, const Body& body) {
 /// A connection, with the steps of its end.
 struct Channel {
   Channel(Context& loop, Connection opened, const TransportOptions& given)
-      : context(loop), connection(std::move(opened)), options(given), peer(connection.peer_address().to_string()) {}
+      : context(loop), connection(std::move(opened)), options(given), peer(connection.peer_name()) {}
 
   /// Drops the connection. Only the first cause counts.
   void end(const Error& cause);

@@ -19,6 +19,11 @@ Device Link::device() const {
 
 SocketAddress Link::peer_address() const noexcept { return state_->peer; }
 
+std::string Link::peer_name() const {
+  const auto& link = Internals::live(*this);
+  return link->peer_process.empty() ? link->peer.to_string() : link->peer_process;
+}
+
 std::string Link::describe() const { return Internals::live(*this)->describe(); }
 
 void Link::reject(std::span<const std::byte> private_data) noexcept {

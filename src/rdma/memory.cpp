@@ -1,6 +1,8 @@
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
+#include "base/writable.hpp"
 #include "rdma/internals.hpp"
+#include "rdma/registration.hpp"
 
 namespace yonder::rdma {
 namespace {
@@ -15,16 +17,30 @@ std::shared_ptr<T> made_by(const ProtectionDomain& domain, std::shared_ptr<T> ob
   return owned_here(std::move(object));
 }
 
-}  // namespace
-
-MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::span<const std::byte> memory, Access access,
-                           std::optional<std::uint64_t> address) {
-  const std::uint64_t start = address.value_or(address_of(memory.data()));
+std::shared_ptr<device::Region> register_with(const ProtectionDomain& domain, std::span<const std::byte> memory,
+                                              Access access, std::uint64_t start) {
   if ((memory.data() == nullptr && !memory.empty()) || !within(start, memory.size(), ~std::uint64_t{0})) {
     throw make_error(Errc::invalid_argument, "cannot register {} bytes at address {:#x}", memory.size(), start);
   }
   const std::span<std::byte> bytes(const_cast<std::byte*>(memory.data()), memory.size());
-  state_ = made_by(domain, Internals::live(domain)->register_memory(bytes, with_implied_rights(access), start));
+  return made_by(domain, Internals::live(domain)->register_memory(bytes, with_implied_rights(access), start));
+}
+
+}  // namespace
+
+MemoryRegion register_unchecked(const ProtectionDomain& domain, std::span<const std::byte> memory, Access access) {
+  return Internals::wrap<MemoryRegion>(register_with(domain, memory, access, address_of(memory.data())));
+}
+
+MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::span<const std::byte> memory, Access access,
+                           std::optional<std::uint64_t> address)
+    : state_(register_with(domain, memory, access, address.value_or(address_of(memory.data())))) {
+  // A NIC's driver refuses such memory when it pins it. The soft device would crash at the first write.
+  if (Internals::state(domain)->device->attributes.soft &&
+      allows(with_implied_rights(access), Access::local_write) && !is_mapped_writable(memory)) {
+    throw make_error(Errc::invalid_argument,
+                     "cannot register {} bytes for writing: some are read-only or not mapped", memory.size());
+  }
 }
 
 MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::size_t size, Access access)

@@ -176,45 +176,52 @@ __attribute__((no_sanitize("address", "thread"))) void scribble(std::mt19937_64&
   }
 }
 
-Task<> use_until_it_fails(Connection peer, Buffer local) {
+Task<> use_until_it_fails(Connection peer, Buffer local, std::optional<std::size_t>& cycles) {
   try {
     const Remote remote = Remote::decode(co_await peer.receive());
-    for (;;) {
-      co_await peer.send(local.slice(0, 200)).within(limit(100ms));
-      co_await peer.write(local, remote).within(limit(100ms));
+    for (;; ++*cycles) {
+      co_await peer.send(local.slice(0, 200)).within(limit(5s));
+      co_await peer.write(local, remote).within(limit(5s));
       Batch lent = peer.batch();
       for (int i = 0; i < 32; ++i) lent.send(local.slice(0, 8 * kib));
-      co_await lent.post().within(limit(100ms));
-      co_await peer.read(local, remote).within(limit(100ms));
+      co_await lent.post().within(limit(5s));
+      co_await peer.read(local, remote).within(limit(5s));
     }
   } catch (const Error&) {
-    co_return;
+    cycles.reset();
   }
 }
 
 // Both ends see the damage, and so both are under test. Each round has new domains, since the pool is shared too.
 TEST_P(DamagedMemory, ThatIsSharedCrashesAndHangsNeitherEnd) {
   alone([this] {
+    std::size_t broken = 0;
     for (std::size_t round = 0; round < scaled(100); ++round) {
       std::mt19937_64 random(round);
+      std::optional<std::size_t> cycles = 0;  // Of every kind of transfer. It is unset once one has failed.
       End server(settings, Transport::shm, round % 2 == 0 ? Memory::pool : Memory::adopted);
       End client(settings, Transport::shm, round % 4 < 2 ? Memory::pool : Memory::adopted);
       server.listener = server.context.listen(address_on(Transport::shm));
       server.context.spawn(offer_to_everyone(server, server.zeros(large_message)));
-      bool connected = false;
       const Buffer local = client.zeros(large_message);
       client.context.connect(server.listener->address()).then([&](Result<Connection> peer) {
-        client.context.spawn(use_until_it_fails(std::move(peer.value()), local));
-        connected = true;
+        client.context.spawn(use_until_it_fails(std::move(peer.value()), local, cycles));
       });
-      for (std::size_t turn = 0; turn < 60; turn += connected ? 1 : 0) {
+      const auto turn_both = [&] {
         const auto start = Clock::now();
         server.context.poll();
         client.context.poll();
         expect_within(start, limit(1s));
-        if (turn >= 20 && turn % 4 == 0) scribble(random, 1 + round);
+      };
+      while (cycles == 0U) turn_both();
+      ASSERT_TRUE(cycles) << "the traffic failed before any damage";
+      for (std::size_t turn = 0; turn < 40; ++turn) {
+        if (turn % 4 == 0) scribble(random, 1 + round * 100 / scaled(100));
+        turn_both();
       }
+      broken += cycles ? 0 : 1;
     }
+    EXPECT_GT(broken, 0U) << "the damage never reached the traffic";
   });
 }
 

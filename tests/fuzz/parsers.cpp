@@ -6,6 +6,7 @@
 #include "connection/protocol/managed.hpp"
 #include "soft/iwarp/mpa.hpp"
 #include "soft/setup/introduction.hpp"
+#include "soft/shm/hello.hpp"
 #include "soft/udp/header.hpp"
 #include "unit/rdmap_end.hpp"
 #include "unit/recorder.hpp"
@@ -61,6 +62,8 @@ void fuzz_datagram(Bytes input) {
   header->encode(again.data());
   require(again.size() <= input.size() && soft::udp::Header::decode(again) == header);
 }
+
+void fuzz_hello(Bytes input) { round_trip(input, soft::shm::Hello::decode, encode); }
 
 void fuzz_remote(Bytes input) { round_trip(input, Remote::decode, encode); }
 
@@ -148,9 +151,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const std::map<std::string_view, void (*)(Bytes)> targets{
       {"address", fuzz_address},   {"datagram", fuzz_datagram},
       {"endpoint", fuzz_endpoint}, {"introduction", fuzz_introduction},
-      {"managed", fuzz_managed},   {"mpa", fuzz_mpa},
-      {"rdmap", fuzz_rdmap},       {"remote", fuzz_remote},
-      {"stream", fuzz_stream}};
+      {"hello", fuzz_hello},       {"managed", fuzz_managed},
+      {"mpa", fuzz_mpa},           {"rdmap", fuzz_rdmap},
+      {"remote", fuzz_remote},     {"stream", fuzz_stream}};
   static const char* const name = std::getenv("YONDER_FUZZ");
   targets.at(name == nullptr ? "stream" : name)(std::as_bytes(std::span(data, size)));
   return 0;

@@ -11,7 +11,7 @@ add_custom_target(offload_table_plugin DEPENDS ${plugin})
 
 set(sources scene.cpp probe.cpp control_test.cpp failures_test.cpp format_test.cpp operations_test.cpp
   plugins_test.cpp untrusted_test.cpp)
-yonder_add_test(offload_test PRIVATE_API SOURCES ${sources} LIBRARIES yonder_test_support)
+yonder_add_test(offload_test PRIVATE_API SOURCES ${sources} LIBRARIES yonder_test_support yonder_test_allocations)
 yonder_compile_together(offload_test ${sources})
 target_include_directories(offload_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 add_dependencies(offload_test offload_table_plugin)

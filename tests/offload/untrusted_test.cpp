@@ -1,6 +1,7 @@
 // Peers that write the wire format themselves, and get it wrong.
 #include "offload/ends.hpp"
 #include "offload/scene.hpp"
+#include "support/allocations.hpp"
 
 namespace yonder::test {
 namespace {
@@ -154,6 +155,44 @@ TEST_P(Untrusted, RequestsThatAreLeftBehindCountAgainstNewPeers) {
     EXPECT_FALSE(joined());
     scene.let_go();
     EXPECT_TRUE(joined());
+  });
+}
+
+// Its session has two reasons to end in one turn. If it counted as abandoned twice, the worker would fill up.
+TEST(OffloadSessions, ThatRunOutOfMemoryAsTheirPeerLeavesEndOnce) {
+  alone([] {
+    End end({}, Transport::shm, Memory::pool);
+    const std::array plugins{probe::plugin()};
+    const offload::WorkerOptions options{.plugins = plugins, .max_connections = 3};
+    Scene scene(end, &options);
+    Context other(end.domain);
+    const auto outcome = [&]<class T>(Operation<T> operation) {
+      std::optional<Result<T>> result;
+      operation.then([&](Result<T> given) { result.emplace(std::move(given)); });
+      while (!result) end.context.poll(), other.poll();
+      return *std::move(result);
+    };
+    for (std::size_t attempt = 0; attempt < 3 * 16; ++attempt) {
+      const Ticket ticket = scene.target.create_queue().wait();
+      Connection peer = outcome(other.connect(ticket.worker, offload::with_protocol({}))).value();
+      expect_success(
+          outcome(peer.send(record_of(control_call(offload::Control::join, ticket.queue), ticket.token))));
+      ASSERT_TRUE(outcome(peer.receive())) << "the worker takes no more peers";
+
+      auto calls = record_of(CallHeader{.subject = ticket.queue, .operation = probe::hold, .plugin = 1});
+      const auto echo =
+          record_of(CallHeader{.subject = ticket.queue, .room = kib, .operation = probe::echo, .plugin = 1},
+                    std::vector<std::byte>(kib));
+      calls.insert(calls.end(), echo.begin(), echo.end());
+      peer.send(calls).wait();
+      static_cast<void>(peer.close().within(5ms).result());
+      peer = {};
+      fail_allocation(attempt % 16);
+      while (end.context.poll()) continue;
+      stop_failing_allocations();
+      scene.let_go();
+      scene.target.destroy_queue(ticket).wait();
+    }
   });
 }
 

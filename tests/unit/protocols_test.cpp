@@ -121,31 +121,32 @@ TEST(ReactorGate, LetsInOneThreadAtATimeAcrossTakeovers) {
   EXPECT_EQ(total, by_owner + by_standby);
 }
 
-class ThreadVisitor final : public Visitor {
+class ThreadWriter final : public PeerWriter {
  public:
-  [[nodiscard]] bool holds(std::uint32_t key) const noexcept override { return held.load() == key; }
+  [[nodiscard]] std::uint32_t announced_key() const noexcept override { return held.load(); }
+  [[nodiscard]] bool alive() const noexcept override { return true; }
   [[nodiscard]] bool gone() const noexcept override { return false; }
   std::atomic<std::uint32_t> held = 0;
 };
 
 TEST(Revoking, LeavesNoWriterOnceTheRegionIsIdle) {
   const auto domain = std::make_shared<ProtectionDomain>();
-  const auto visitor = std::make_shared<ThreadVisitor>();
-  visitor->light = has_barrier(Reach::host);
-  domain->add_visitor(visitor);
+  const auto peer = std::make_shared<ThreadWriter>();
+  peer->light = has_barrier(Reach::host);
+  domain->add_peer(peer);
   const auto memory = domain->allocate(4096, Access::local_write);
   std::atomic<std::uint32_t> offered = 0;
   std::atomic<std::uint32_t> used = 0;
 
-  const std::jthread peer([&](const std::stop_token& stop) {
+  const std::jthread writing([&](const std::stop_token& stop) {
     KeyView view;
     for (unsigned turn = 0; !stop.stop_requested(); ++turn) {
       const std::uint32_t key = offered.load(std::memory_order_relaxed);
       if (turn % 64 == 0) std::this_thread::yield();
       if (!domain->keys().look_up(key, view)) continue;
-      announce(visitor->held, key, visitor->light);
+      announce(peer->held, key, peer->light);
       if (view.guard.live()) std::memset(pointer_to(view.host), 'p', view.length);
-      visitor->held.store(0, std::memory_order_release);
+      peer->held.store(0, std::memory_order_release);
       used.store(key, std::memory_order_relaxed);
     }
   });

@@ -48,6 +48,7 @@ class YONDER_API MemoryRegion {
 
  private:
   friend Internals;
+  explicit MemoryRegion(std::shared_ptr<device::Region> state) noexcept : state_(std::move(state)) {}
   std::shared_ptr<device::Region> state_;
 };
 

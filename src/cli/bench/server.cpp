@@ -65,7 +65,7 @@ void run_server(const ServerOptions& options) {
 
   while (!interrupted()) {
     ConnectRequest request = finish(context, listener.next_request());
-    const std::string client = request.peer_address().to_string();
+    const std::string client = request.peer_name();
     try {
       const Plan plan = admit(request, options.max_memory);
       Connection peer = finish(context, context.accept(std::move(request)));

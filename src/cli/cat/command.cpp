@@ -44,8 +44,7 @@ void carry_streams(const Options& options) {
 
   const bool peer_is_cat = is_cat(peer.private_data());
   if (options.plain) return PlainPipe(context, std::move(peer), streams, block_size, peer_is_cat).run();
-  if (!peer_is_cat)
-    throw std::runtime_error(peer.peer_address().to_string() + " is not a yonder cat; check the port");
+  if (!peer_is_cat) throw std::runtime_error(peer.peer_name() + " is not a yonder cat; check the port");
   ManagedPipe(context, std::move(peer), streams).run();
 }
 

@@ -16,7 +16,7 @@ Pipe::Pipe(Context& context, Connection peer, Streams& streams)
     : context_(context),
       peer_(std::move(peer)),
       streams_(streams),
-      peer_name_(peer_.peer_address().to_string()),
+      peer_name_(peer_.peer_name()),
       progress_(std::in_place, fmt::format("{} over {}", peer_name_, to_string(peer_.transport())),
                 streams.input.size()) {}
 

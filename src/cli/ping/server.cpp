@@ -33,8 +33,7 @@ Task<> answer_round(Context& context, Connection& peer, Remote source, const Opt
 }
 
 Task<> serve_client(Context& context, Connection peer, const Options& options) {
-  const std::string client =
-      fmt::format("{} over {}", peer.peer_address().to_string(), to_string(peer.transport()));
+  const std::string client = fmt::format("{} over {}", peer.peer_name(), to_string(peer.transport()));
   std::uint64_t rounds = 0;
   std::string ending = "done";
   try {

@@ -21,8 +21,8 @@ ConnectionOptions tap_connection(const TapOptions& options) {
           .connect_timeout = std::chrono::ceil<std::chrono::milliseconds>(options.timeout)};
 }
 
-std::string name_of_peer(const SocketAddress& address, Transport transport) {
-  return fmt::format("{} over {}", address.to_string(), to_string(transport));
+std::string name_of_peer(const std::string& name, Transport transport) {
+  return fmt::format("{} over {}", name, to_string(transport));
 }
 
 class Tap {
@@ -56,7 +56,7 @@ class Tap {
   }
 
   Task<> serve(ConnectRequest request) {
-    const std::string client = name_of_peer(request.peer_address(), request.transport());
+    const std::string client = name_of_peer(request.peer_name(), request.transport());
     ++clients_;
     const std::string refusal = co_await relay(std::move(request), client);
     --clients_;
@@ -84,7 +84,7 @@ class Tap {
 
     const std::uint32_t number = ++connections_;
     print_note(fmt::format("connection {}: from {} to {}", number, client_name,
-                           name_of_peer(server->peer_address(), server->transport())));
+                           name_of_peer(server->peer_name(), server->transport())));
     Relay relay(context_, options_, writer_, number, std::move(*client), std::move(*server));
     const std::string ending = co_await relay.run();
     if (!failure_) print_note(fmt::format("connection {}: {}", number, ending));

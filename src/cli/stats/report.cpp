@@ -156,6 +156,8 @@ Report parse_report(std::string json) {
       fields_of(part_of(root, "total", Json::value_t::object), {"connections", "connections_made"}));
   for (const Json& connection : list_of(root, "connections")) {
     report.connections.push_back(with_statistics(fields_of(connection, {"id"}, {"transport", "state", "peer"})));
+    // A program of the first release reports only the address.
+    report.connections.back().texts.try_emplace("peer_name", report.connections.back().text("peer"));
   }
   for (const Json& object : list_of(root, "pools")) {
     Pool pool{fields_of(object, {"id", "allocations", "frees", "hits", "misses", "bytes_in_use", "bytes_total",

@@ -159,7 +159,7 @@ Lines describe(const Report& report, std::size_t most_connections) {
   const auto shown = busiest_connections(report, most_connections);
   for (const Fields* each : shown) {
     const Fields& fields = *each;
-    connections.add({whole(fields["id"]), fields.text("peer"), fields.text("transport"), fields.text("state"),
+    connections.add({whole(fields["id"]), fields.text("peer_name"), fields.text("transport"), fields.text("state"),
                      whole(fields.operations()), in_bytes(fields["bytes_out"]), in_bytes(fields["bytes_in"]),
                      latency(fields, "p50"), latency(fields, "p99"), queues(fields), whole(fields["credit_stalls"]),
                      whole(fields["errors"])});
@@ -207,7 +207,7 @@ Lines live_frame(const std::vector<Report>& now, const std::vector<Report>& befo
     const auto shown = busiest_connections(report, most_connections);
     left_out += report.connections.size() - shown.size();
     for (const Fields* fields : shown) {
-      row = {pid, whole((*fields)["id"]), fields->text("peer"), fields->text("transport")};
+      row = {pid, whole((*fields)["id"]), fields->text("peer_name"), fields->text("transport")};
       Change(*fields, old_connections[(*fields)["id"]]).append_to(row);
       connections.add(row);
     }

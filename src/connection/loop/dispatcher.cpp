@@ -20,7 +20,11 @@ std::uint64_t Dispatcher::add(Recipient& recipient) {
   Entry& entry = entries_[free_.back()];
   free_.pop_back();
   entry.recipient = &recipient;
-  return entry.tag += std::uint64_t{1} << (own_bits + place_bits);
+  // The generation wraps around, and passes over 0 so that no tag is 0, which callers take for none.
+  constexpr std::uint64_t one_generation = std::uint64_t{1} << (own_bits + place_bits);
+  entry.tag += one_generation;
+  if (entry.tag < one_generation) entry.tag += one_generation;
+  return entry.tag;
 }
 
 void Dispatcher::remove(std::uint64_t tag) noexcept {

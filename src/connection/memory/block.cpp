@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "connection/memory/domain_state.hpp"
+#include "rdma/registration.hpp"
 
 namespace yonder::detail {
 namespace {
@@ -33,7 +34,7 @@ const rdma::MemoryRegion& Extent::region(const DeviceUse& use) {
   if (copies_.load(std::memory_order_relaxed) >= given_back) throw released_error();
   auto& region = regions_[use.number];
   if (!region) {
-    region.emplace(use.protection, bytes_, writable_ ? Access::local_write : Access::none);
+    region = rdma::register_unchecked(use.protection, bytes_, writable_ ? Access::local_write : Access::none);
     note_key(use.number);
   }
   return *region;
@@ -51,12 +52,12 @@ void Extent::give_back() noexcept {
   }
 }
 
-void Opening::revoke() noexcept {
+void GrantKeys::revoke() noexcept {
   if (window) window->revoke();
   for (rdma::MemoryRegion& region : regions) region.revoke();
 }
 
-bool Opening::idle() const noexcept {
+bool GrantKeys::idle() const noexcept {
   return (!window || window->idle()) &&
          std::all_of(regions.begin(), regions.end(), [](const auto& region) { return region.idle(); });
 }

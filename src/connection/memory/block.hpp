@@ -58,10 +58,10 @@ class Extent {
 };
 
 /// The keys of one grant or share.
-struct Opening {
+struct GrantKeys {
   std::optional<rdma::MemoryWindow> window;
   std::vector<rdma::MemoryRegion> regions;
-  std::unique_ptr<Opening> next;
+  std::unique_ptr<GrantKeys> next;
 
   void revoke() noexcept;
   [[nodiscard]] bool idle() const noexcept;
@@ -79,10 +79,12 @@ struct Block : Hook<> {
   Slab* slab = nullptr;  ///< Null for an adoption, which owns its extent.
   std::shared_ptr<DomainState> domain;
   /// Revoked keys under which a stopped peer may still write. Guarded by the pool's lock.
-  std::unique_ptr<Opening> unfinished;
+  std::unique_ptr<GrantKeys> unfinished;
   /// Grants that allow atomics, all through devices of one kind. Guarded by the domain's lock.
   std::uint32_t atomic_grants = 0;
   std::uint32_t atomic_kind = 0;
+  /// An adoption has passed `check_block` for writing. Relaxed: it guards nothing.
+  mutable std::atomic<bool> known_writable = false;
 
   [[nodiscard]] bool adopted() const noexcept { return slab == nullptr; }
   void retain() noexcept { references.fetch_add(1, std::memory_order_relaxed); }

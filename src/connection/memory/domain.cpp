@@ -1,7 +1,7 @@
 #include "base/errors.hpp"
+#include "base/per_process.hpp"
 #include "connection/loop/context_state.hpp"
 #include "connection/memory/grant_state.hpp"
-#include "connection/statistics/per_process.hpp"
 
 namespace yonder {
 namespace {
@@ -97,7 +97,7 @@ class Revoke final : public detail::OperationState, private detail::Resident {
 Domain::Domain(const DomainOptions& options) : state_(make_owned_here<DomainState>(options)) {}
 
 Domain Domain::process_default() {
-  auto& shared = detail::per_process<DefaultDomain>();
+  auto& shared = per_process<DefaultDomain>();
   const std::lock_guard lock(shared.mutex);
   if (auto state = shared.state.lock()) return Domain(std::move(state));
   Domain fresh;

@@ -3,6 +3,8 @@
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "base/writable.hpp"
+#include "rdma/registration.hpp"
 
 namespace yonder::detail {
 namespace {
@@ -13,9 +15,16 @@ bool has_atomics(const DeviceUse& use) noexcept { return use.protection.capabili
 
 }  // namespace
 
-void refuse_buffer(const Block& block, const DomainState& domain) {
+void check_block_fully(const Block& block, const DomainState& domain) {
   if (block.domain.get() != &domain) throw Error(Errc::invalid_argument, "the buffer belongs to another domain");
-  throw Error(Errc::invalid_argument, "the buffer was adopted as read-only, and this would write to it");
+  if (!block.extent->writable())
+    throw Error(Errc::invalid_argument, "the buffer was adopted as read-only, and this would write to it");
+  if (!is_mapped_writable(block.extent->bytes())) {
+    throw Error(Errc::invalid_argument,
+                "this would write to adopted memory, some of which is read-only or not mapped; map it with "
+                "PROT_WRITE, or adopt only the part that is");
+  }
+  block.known_writable.store(true, std::memory_order_relaxed);
 }
 
 GrantState::GrantState(std::shared_ptr<DomainState> domain, Buffer buffer, Access access)
@@ -25,11 +34,11 @@ GrantState::GrantState(std::shared_ptr<DomainState> domain, Buffer buffer, Acces
 
 GrantState::~GrantState() {
   if (domain_->origin.inherited()) {
-    leave_alone(opening_.release());
+    leave_alone(keys_.release());
   } else if (!try_revoke()) {
     Block& block = *Internals::block(buffer_);
     // Adopted pool memory is the caller's to keep alive.
-    if (!block.adopted()) domain_->pool.keep_aside(block, std::move(opening_));
+    if (!block.adopted()) domain_->pool.keep_aside(block, std::move(keys_));
     let_go();
   }
 }
@@ -42,7 +51,7 @@ void GrantState::claim_atomics(std::uint32_t kind) {
 rdma::MemoryWindow& GrantState::window_for(const DeviceUse& use) {
   if (!has_atomics(use)) access_ = access_ & plain_rights;
   if (allows(access_, Access::atomic)) claim_atomics(DomainState::atomic_kind(use));
-  return opening_->window.emplace(use.protection);
+  return keys_->window.emplace(use.protection);
 }
 
 /// The kind that the domain's connections have used so far; before there is any, a NIC comes first.
@@ -71,13 +80,14 @@ Remote GrantState::share() {
   const std::vector<const DeviceUse*> devices = domain_->all_devices();
   std::optional<std::uint32_t> kind;
   if (allows(access_, Access::atomic)) claim_atomics(kind.emplace(choose_atomic_kind(devices)));
-  opening_->regions.reserve(devices.size());
+  keys_->regions.reserve(devices.size());
   for (const DeviceUse* use : devices) {
     const bool atomics = has_atomics(*use) && kind == DomainState::atomic_kind(*use);
     std::uint32_t key = 0;
     try {
-      key = opening_->regions
-                .emplace_back(use->protection, buffer_.bytes(), atomics ? access_ : access_ & plain_rights)
+      key = keys_->regions
+                .emplace_back(rdma::register_unchecked(use->protection, buffer_.bytes(),
+                                                       atomics ? access_ : access_ & plain_rights))
                 .remote_key();
     } catch (const Error& error) {
       // A NIC that is present but not used must not make a program fail that needs no locked memory.
@@ -90,10 +100,10 @@ Remote GrantState::share() {
 }
 
 bool GrantState::try_revoke() noexcept {
-  if (!opening_) return true;
-  if (!std::exchange(revoked_, true)) opening_->revoke();
-  if (!opening_->idle()) return false;
-  opening_.reset();
+  if (!keys_) return true;
+  if (!std::exchange(revoked_, true)) keys_->revoke();
+  if (!keys_->idle()) return false;
+  keys_.reset();
   let_go();
   return true;
 }

@@ -35,15 +35,17 @@ class GrantState {
   Access access_;
   bool claims_atomics_ = false;
   bool revoked_ = false;
-  std::unique_ptr<Opening> opening_ = std::make_unique<Opening>();
+  std::unique_ptr<GrantKeys> keys_ = std::make_unique<GrantKeys>();
 };
 
-[[noreturn]] void refuse_buffer(const Block& block, const DomainState& domain);
+/// The rare part of `check_block`. The kernel is asked about an adoption once, and only if it is to be written.
+[[gnu::cold]] void check_block_fully(const Block& block, const DomainState& domain);
 
-/// Throws unless `buffer` is memory of `domain`, and writable if that is wanted.
+/// Throws unless `block` is memory of `domain`, and writable if that is wanted.
 inline void check_block(const Block& block, const DomainState& domain, bool for_writing) {
-  if (block.domain.get() != &domain || (for_writing && block.adopted() && !block.extent->writable())) [[unlikely]]
-    refuse_buffer(block, domain);
+  if (block.domain.get() != &domain ||
+      (for_writing && block.adopted() && !block.known_writable.load(std::memory_order_relaxed))) [[unlikely]]
+    check_block_fully(block, domain);
 }
 inline void check_buffer(const Buffer& buffer, const DomainState& domain, bool for_writing) {
   if (const Block* block = Internals::block(buffer)) check_block(*block, domain, for_writing);

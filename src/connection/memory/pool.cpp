@@ -263,11 +263,11 @@ void Pool::take_back(Block& block) noexcept {
   evict(most_unused_, freed);
 }
 
-void Pool::keep_aside(Block& block, std::unique_ptr<Opening> opening) noexcept {
+void Pool::keep_aside(Block& block, std::unique_ptr<GrantKeys> keys) noexcept {
   log::write(log::Area::memory, log::Level::warn, "a peer is still inside revoked memory; the pool keeps it aside");
   const std::lock_guard lock(mutex_);
-  opening->next = std::move(block.unfinished);
-  block.unfinished = std::move(opening);
+  keys->next = std::move(block.unfinished);
+  block.unfinished = std::move(keys);
 }
 
 std::uint64_t Pool::trim() noexcept {

@@ -52,8 +52,8 @@ class Pool {
   Buffer allocate(std::size_t size, std::size_t alignment, std::shared_ptr<DomainState> owner,
                   Purpose purpose = Purpose::data);
   void take_back(Block& block) noexcept;
-  /// The block is not handed out again until `opening` is idle.
-  void keep_aside(Block& block, std::unique_ptr<Opening> opening) noexcept;
+  /// The block is not handed out again until `keys` is idle.
+  void keep_aside(Block& block, std::unique_ptr<GrantKeys> keys) noexcept;
   /// Frees every slab that is neither in use nor a reserve, and returns their bytes.
   std::uint64_t trim() noexcept;
   PoolStatistics statistics();

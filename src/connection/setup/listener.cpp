@@ -13,6 +13,7 @@ detail::RequestState& ConnectRequest::live() const {
 }
 
 SocketAddress ConnectRequest::peer_address() const { return live().link.peer_address(); }
+std::string ConnectRequest::peer_name() const { return live().link.peer_name(); }
 Transport ConnectRequest::transport() const { return live().link.transport(); }
 std::span<const std::byte> ConnectRequest::private_data() const { return live().private_data; }
 

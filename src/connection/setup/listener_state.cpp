@@ -21,7 +21,7 @@ class Accept final : public ValuedOperation<Connection>, private Opener {
       }
       private_data_ =
           private_data.empty() ? request_->settings->private_data : Settings::checked_private_data(private_data);
-      peer_ = request_->link.peer_address();
+      peer_ = request_->link.peer_name();
     } catch (...) {
       set_error(current_error());
     }
@@ -46,11 +46,11 @@ class Accept final : public ValuedOperation<Connection>, private Opener {
     connection_ = {};
     fail(failure);
   }
-  [[nodiscard]] std::string describe() const override { return "accept of " + peer_.to_string(); }
+  [[nodiscard]] std::string describe() const override { return "accept of " + peer_; }
 
   std::unique_ptr<RequestState> request_;
   std::vector<std::byte> private_data_;
-  SocketAddress peer_;
+  std::string peer_;
   Connection connection_;
 };
 
@@ -117,10 +117,11 @@ void ListenerState::listen(const Address& wanted) {
     try {
       listen_on(transport, hosts);
     } catch (const Error& error) {
-      const bool forbidden = error.native() == EPERM || error.native() == EACCES || error.native() == EAFNOSUPPORT;
+      const bool forbidden = error.native() == EPERM || error.native() == EACCES ||
+                             error.native() == EAFNOSUPPORT || error.native() == ENOSYS || error.native() == EFBIG;
       if (wanted.transport || transport == Transport::iwarp || (transport == Transport::shm && !forbidden)) throw;
-      log::write(log::Area::connection, log::Level::info, "not listening on {}: {}", to_string(transport),
-                 error.what());
+      log::write(log::Area::connection, transport == Transport::shm ? log::Level::warn : log::Level::info,
+                 "not listening on {}: {}", to_string(transport), error.what());
     }
   }
   std::sort(transports.begin(), transports.end());
@@ -151,7 +152,7 @@ void ListenerState::close() noexcept {
   if (!listening()) return;
   context_.dispatcher().remove(std::exchange(tag_, 0));
   listeners_.clear();
-  opening_.clear();
+  accepting_.clear();
   connections_.items.clear();
   requests_.items.clear();
   while (!connections_.waiters.empty()) connections_.waiters.front().fail(closed_error());
@@ -181,7 +182,7 @@ void ListenerState::on_event(rdma::Event& event) noexcept {
 
 /// The link is left as it was if the request is turned down here.
 void ListenerState::admit(rdma::Link& link, std::vector<std::byte> private_data) {
-  if (opening_.size() + connections_.items.size() + requests_.items.size() >= options_.backlog) {
+  if (accepting_.size() + connections_.items.size() + requests_.items.size() >= options_.backlog) {
     throw make_error(Errc::limit_reached, "the server is busy: its backlog of {} is full", options_.backlog);
   }
   if (admission_.use_count() > options_.max_connections) {
@@ -202,7 +203,7 @@ void ListenerState::admit(rdma::Link& link, std::vector<std::byte> private_data)
   if (!options_.manual_accept) {
     std::list<Connection> place(1);
     place.front() = ConnectionState::accept(context_, request, settings_->private_data, *this);
-    return opening_.splice(opening_.end(), place);
+    return accepting_.splice(accepting_.end(), place);
   }
   ConnectRequest handle;
   Internals::state(handle) = std::make_unique<RequestState>(std::move(request));
@@ -210,21 +211,21 @@ void ListenerState::admit(rdma::Link& link, std::vector<std::byte> private_data)
   requests_.match();
 }
 
-std::list<Connection>::iterator ListenerState::find_opening(const ConnectionState& connection) noexcept {
-  return std::find_if(opening_.begin(), opening_.end(),
+std::list<Connection>::iterator ListenerState::find_accepting(const ConnectionState& connection) noexcept {
+  return std::find_if(accepting_.begin(), accepting_.end(),
                       [&](const Connection& handle) { return Internals::state(handle) == &connection; });
 }
 
 void ListenerState::on_opened(ConnectionState& connection) noexcept {
   log::write(log::Area::connection, log::Level::info, "accepted {} over {}", connection.name,
              to_string(connection.transport));
-  connections_.items.splice(connections_.items.end(), opening_, find_opening(connection));
+  connections_.items.splice(connections_.items.end(), accepting_, find_accepting(connection));
   connections_.match();
 }
 
 void ListenerState::on_open_failed(ConnectionState& connection, const Error& error) noexcept {
   log::write(log::Area::connection, log::Level::info, "could not accept {}: {}", connection.name, error.what());
-  opening_.erase(find_opening(connection));
+  accepting_.erase(find_accepting(connection));
 }
 
 Operation<Connection> accept_request(ContextState& context, ConnectRequest request, Bytes private_data) {

@@ -42,7 +42,7 @@ class ListenerState final : public Recipient, private Opener, public std::enable
   void admit(rdma::Link& link, std::vector<std::byte> private_data);
   void on_opened(ConnectionState& connection) noexcept override;
   void on_open_failed(ConnectionState& connection, const Error& error) noexcept override;
-  std::list<Connection>::iterator find_opening(const ConnectionState& connection) noexcept;
+  std::list<Connection>::iterator find_accepting(const ConnectionState& connection) noexcept;
   void on_context_end() noexcept override { close(); }
 
   ContextState& context_;
@@ -52,7 +52,7 @@ class ListenerState final : public Recipient, private Opener, public std::enable
   std::vector<rdma::Listener> listeners_;
   /// Each request, and then its connection, holds a copy, so the use count tells how many are alive.
   std::shared_ptr<void> admission_ = std::make_shared<char>();
-  std::list<Connection> opening_;
+  std::list<Connection> accepting_;
   Handover<Connection> connections_;
   Handover<ConnectRequest> requests_;
 };

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "connection/statistics/per_process.hpp"
+#include "base/per_process.hpp"
 #include "connection/statistics/unicode.hpp"
 
 namespace yonder {
@@ -50,7 +50,7 @@ class CounterUse {
   [[nodiscard]] std::atomic<std::uint64_t>& value() const noexcept { return entry_->second.value; }
 
  private:
-  CounterTable& table_ = detail::per_process<CounterTable>();
+  CounterTable& table_ = per_process<CounterTable>();
   CounterTable::Entries::iterator entry_;
 };
 
@@ -100,7 +100,7 @@ Counter::Counter(std::string_view name, std::string_view help, std::vector<Label
 }
 
 std::vector<CounterReading> read_counters() {
-  auto& table = detail::per_process<CounterTable>();
+  auto& table = per_process<CounterTable>();
   const std::lock_guard lock(table.mutex);
   std::vector<CounterReading> readings;
   readings.reserve(table.entries.size());

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "connection/statistics/per_process.hpp"
+#include "base/per_process.hpp"
 #include "connection/statistics/tally.hpp"
 
 namespace yonder::detail {

@@ -73,6 +73,7 @@ void add_connection(Json& object, const ReportedConnection& connection) {
   object["state"] = to_string(connection.state);
   object["local"] = detail::as_utf8(connection.identity.local.to_string());
   object["peer"] = detail::as_utf8(connection.identity.peer.to_string());
+  object["peer_name"] = detail::as_utf8(connection.identity.peer_name);
   add_statistics(object, connection.statistics);
 }
 

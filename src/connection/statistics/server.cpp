@@ -11,9 +11,9 @@
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "base/per_process.hpp"
 #include "base/text.hpp"
 #include "base/thread.hpp"
-#include "connection/statistics/per_process.hpp"
 #include "connection/statistics/socket_name.hpp"
 #include "yonder/statistics.hpp"
 

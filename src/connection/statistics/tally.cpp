@@ -49,7 +49,7 @@ Tally::~Tally() {
 void Tally::open(Transport transport, const SocketAddress& local, const SocketAddress& peer) noexcept {
   Ledger& ledger = Ledger::get();
   const std::lock_guard lock(ledger.mutex);
-  identity_ = {++ledger.last_connection, transport, local, peer};
+  identity_ = {++ledger.last_connection, transport, local, peer, std::move(identity_.peer_name)};
   in_total_.tally = this;
   in_total_.account = ledger.total;
   ledger.total->members.push_back(in_total_);

@@ -53,6 +53,7 @@ struct Identity {
   Transport transport{};
   SocketAddress local;
   SocketAddress peer;
+  std::string peer_name;
 };
 
 /// One connection's statistics. Its context's thread counts, and never waits for a reader.
@@ -63,6 +64,8 @@ class Tally {
   Tally& operator=(const Tally&) = delete;
   ~Tally();
 
+  /// Before `open`.
+  void set_peer_name(const std::string& name) { identity_.peer_name = name; }
   /// The connection is established, and joins the total.
   void open(Transport transport, const SocketAddress& local, const SocketAddress& peer) noexcept;
 

@@ -90,7 +90,7 @@ struct Server::Core {
 
   static Task<> serve_client(std::shared_ptr<Core> self, ConnectRequest request) {
     const SocketAddress peer = request.peer_address();
-    const std::string client = fmt::format("{} over {}", peer.to_string(), to_string(request.transport()));
+    const std::string client = fmt::format("{} over {}", request.peer_name(), to_string(request.transport()));
     if (const std::string_view objection = self->objection_to(peer); !objection.empty()) {
       request.reject(objection);
       co_return self->report(client, fmt::format("rejected: {}", objection));

@@ -15,8 +15,7 @@ constexpr std::uint32_t held_back = 8;
 
 }  // namespace
 
-Decoder::Decoder(Sink& sink, bool crc)
-    : sink_(sink), crc_(crc), buffer_(std::make_unique_for_overwrite<std::byte[]>(buffer_size)) {}
+Decoder::Decoder(Sink& sink, bool crc) : sink_(sink), crc_(crc), buffer_(buffer_size) {}
 
 std::array<std::span<std::byte>, 2> Decoder::space() noexcept {
   if (start_ > 0) {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <array>
-#include <memory>
 
+#include "base/scratch_buffer.hpp"
 #include "soft/iwarp/segment.hpp"
 
 namespace yonder::soft::iwarp {
@@ -64,7 +64,7 @@ class Decoder {
 
   Sink& sink_;
   const bool crc_;
-  std::unique_ptr<std::byte[]> buffer_;
+  ScratchBuffer buffer_;
   std::size_t start_ = 0;
   std::size_t end_ = 0;
   Segment segment_;

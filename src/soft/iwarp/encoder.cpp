@@ -12,9 +12,7 @@ static_assert(Terminate::longest <= AtomicRequest::size);
 }  // namespace
 
 Encoder::Encoder(bool crc)
-    : crc_(crc),
-      staging_(std::make_unique_for_overwrite<std::byte[]>(staging_size)),
-      parts_(std::make_unique_for_overwrite<iovec[]>(most_parts)) {
+    : crc_(crc), staging_(staging_size), parts_(std::make_unique_for_overwrite<iovec[]>(most_parts)) {
   guards_.reserve(most_guards);
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/scratch_buffer.hpp"
 #include "soft/iwarp/segment.hpp"
 #include "soft/memory/key_table.hpp"
 
@@ -74,7 +75,7 @@ class Encoder {
   std::size_t most_bytes_ = ~std::size_t{0};
   std::size_t segment_size_ = 0;
   bool aligned_ = false;  ///< A full segment of frames ends where TCP's does, so another may follow it.
-  std::unique_ptr<std::byte[]> staging_;
+  ScratchBuffer staging_;
   std::size_t staged_ = 0;
   std::byte* frame_ = nullptr;
   std::unique_ptr<iovec[]> parts_;

@@ -173,11 +173,11 @@ class Dialer final : public soft::Dialer {
   std::vector<std::byte> so_far_;
 };
 
-Door listen(const SocketAddress& address) {
-  Door door{bind_port(address), {}, address};
-  start_listening(door.socket);
-  door.address.port = local_address_of(door.socket).port;
-  return door;
+ListeningSocket listen(const SocketAddress& address) {
+  ListeningSocket listening{bind_port(address), {}, address};
+  start_listening(listening.socket);
+  listening.address.port = local_address_of(listening.socket).port;
+  return listening;
 }
 
 std::shared_ptr<soft::Request> greet(Descriptor& socket, std::vector<std::byte>& so_far) {

@@ -3,19 +3,58 @@
 #include <fcntl.h>
 #include <sys/sysinfo.h>
 
+#include <algorithm>
+
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
 
 namespace yonder::soft {
 
 Arena::Segment::Segment(Arena& arena, std::uint64_t offset, std::size_t size)
-    : arena_(arena), offset_(offset), mapping_(arena.file_, offset, size) {}
+    : arena_(arena),
+      range_(Ranges{{offset, size}}.extract(offset)),
+      mapping_(arena.file_ ? Mapping(arena.file_, offset, size) : Mapping(size)) {}
 
 Arena::Segment::~Segment() {
-  fallocate(arena_.file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset_),
-            static_cast<off_t>(bytes().size()));
+  arena_.punch(offset(), bytes().size());
   const std::lock_guard lock(arena_.mutex_);
   arena_.by_address_.erase(address_of(bytes().data()));
+  arena_.quarantined_.insert(std::move(range_));
+  arena_.release_quarantined();
+}
+
+Arena::Arena(Descriptor file, std::function<bool()> has_late_writer)
+    : file_(std::move(file)), has_late_writer_(std::move(has_late_writer)) {}
+
+void Arena::punch(std::uint64_t offset, std::uint64_t size) const noexcept {
+  if (!file_) return;
+  fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+            static_cast<off_t>(size));
+}
+
+void Arena::release_quarantined() noexcept {
+  if (quarantined_.empty() || has_late_writer_()) return;
+  while (!quarantined_.empty()) {
+    auto range = free_.insert(quarantined_.extract(quarantined_.begin())).position;
+    const auto merge_next = [&](Ranges::iterator first) {
+      const auto second = std::next(first);
+      if (second == free_.end() || first->first + first->second != second->first) return;
+      first->second += second->second;
+      free_.erase(second);
+    };
+    merge_next(range);
+    if (range != free_.begin()) merge_next(std::prev(range));
+  }
+}
+
+void Arena::punch_free_ranges() noexcept {
+  constexpr int most_calls = 256;
+  const std::lock_guard lock(mutex_);
+  release_quarantined();
+  auto range = free_.lower_bound(next_to_punch_);
+  for (int calls = 0; range != free_.end() && calls < most_calls; ++range, ++calls)
+    punch(range->first, range->second);
+  next_to_punch_ = range == free_.end() ? 0 : range->first;
 }
 
 std::shared_ptr<Arena::Segment> Arena::allocate(std::size_t size) {
@@ -24,12 +63,31 @@ std::shared_ptr<Arena::Segment> Arena::allocate(std::size_t size) {
     throw make_error(Errc::out_of_memory, "cannot allocate {} bytes: that is more memory than this host has", size);
   }
   size = round_up(std::max<std::size_t>(size, 1), page_size());
+  const std::uint64_t alignment = size % huge_page_size == 0 ? huge_page_size : page_size();
   std::shared_ptr<Segment> segment;  // Outlives the lock, which its destructor takes.
   const std::lock_guard lock(mutex_);
-  const std::uint64_t offset = size % huge_page_size == 0 ? round_up(end_, huge_page_size) : end_;
-  grow_shared_file(file_, offset + size);
-  end_ = offset + size;
+  release_quarantined();
+  // The lowest range that fits, which keeps the file short.
+  const auto range = std::ranges::find_if(free_, [&](const auto& candidate) {
+    return within(round_up(candidate.first, alignment) - candidate.first, size, candidate.second);
+  });
+  if (range == free_.end()) {
+    throw make_error(Errc::limit_reached, "cannot allocate {} bytes: a domain has at most 16 TiB", size);
+  }
+  const std::uint64_t offset = round_up(range->first, alignment);
+  const std::uint64_t end = offset + size;
+  // A segment is zeros, whatever a late writer has left in its range.
+  if (offset < file_size_) punch(offset, size);
+  if (file_ && end > file_size_) {
+    grow_shared_file(file_, end);
+    file_size_ = end;
+  }
+  Ranges above;
+  if (end < range->first + range->second) above.emplace(end, range->first + range->second - end);
   segment = std::make_shared<Segment>(*this, offset, size);
+  range->second = offset - range->first;
+  if (range->second == 0) free_.erase(range);
+  free_.merge(above);
   by_address_[address_of(segment->bytes().data())] = segment;
   return segment;
 }

@@ -24,6 +24,11 @@ bool KeyTable::load(std::uint32_t key, KeyView& view) const noexcept {
   return true;
 }
 
+bool KeyTable::is_live(std::uint32_t key) const noexcept {
+  const Entry& entry = entries[directory[key % cells].load(std::memory_order_acquire)];
+  return key != 0 && static_cast<std::uint32_t>(entry.stamp.load(std::memory_order_acquire)) == key;
+}
+
 KeyIssuer::Secret KeyIssuer::random_secret() {
   Secret secret{};
   if (getrandom(secret.data(), sizeof(secret), 0) != sizeof(secret)) throw system_error("cannot get random bytes");

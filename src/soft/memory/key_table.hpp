@@ -22,8 +22,11 @@ struct KeyFields {
   std::uint64_t rights = 0;
   /// Where it is in the arena, and the segment around it. The length is 0 for the caller's own memory.
   std::uint64_t arena_offset = 0;
-  std::uint64_t segment_offset = 0;
   std::uint64_t segment_length = 0;
+  std::uint32_t segment_page = 0;  ///< Its offset, in `Arena::unit`.
+  /// Of the region that allocated the segment, or 0 in that region's own entry. Peers unmap the segment once that
+  /// key is withdrawn.
+  std::uint32_t segment_key = 0;
 };
 
 /// Tells whether a key that was looked up is still live.
@@ -73,10 +76,13 @@ struct KeyTable {
 
   std::array<std::atomic<std::uint16_t>, cells> directory;  ///< Entry 0 is never live.
   std::array<Entry, cells> entries;
+  /// Counts the segments' own keys that have been withdrawn. The release store follows the withdrawal.
+  std::atomic<std::uint64_t> segments_freed;
 
   /// Makes `view` that of `key`, unless the key is not live.
   bool look_up(std::uint32_t key, KeyView& view) const noexcept { return view.is(key) || load(key, view); }
   bool load(std::uint32_t key, KeyView& view) const noexcept;
+  [[nodiscard]] bool is_live(std::uint32_t key) const noexcept;
 };
 
 /// Writes a table. A key is never 0, is hard to guess, and does not come again until 2^32 have been drawn.

@@ -16,7 +16,7 @@ struct PieceList {
 };
 
 /// One queue pair's checked access to the memory of its own process. A pointer that it gives is good until the
-/// thread releases the biased lock, and after that only while the key's guard is live.
+/// thread releases the reactor's lock, and after that only while the key's guard is live.
 class MemoryView {
  public:
   /// `written` is set whenever the peer asks to change memory.

@@ -1,6 +1,7 @@
 #include "soft/memory/protection_domain.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/errors.hpp"
 #include "soft/setup/port.hpp"
@@ -12,7 +13,24 @@ bool lets_peers_change(std::uint64_t rights) noexcept {
   return (static_cast<Access>(rights) & (Access::write | Access::atomic)) != Access::none;
 }
 
+Descriptor key_file_or_cause(std::optional<Error>& cause) {
+  try {
+    return create_key_file();
+  } catch (const Error& error) {
+    if (!forbids_shared_memory(error)) throw;
+    cause = error;
+    return {};
+  }
+}
+
 }  // namespace
+
+Descriptor create_key_file() { return create_shared_file("yonder-keys", sizeof(KeyTable)); }
+
+template <class Test>
+bool ProtectionDomain::any_peer(Test test) const noexcept {
+  return std::ranges::any_of(peers_, test) || std::ranges::any_of(leaving_, test);
+}
 
 class ProtectionDomain::Window final : public device::Window, public Hook<> {
  public:
@@ -42,12 +60,12 @@ class ProtectionDomain::Window final : public device::Window, public Hook<> {
   void withdraw() noexcept {
     if (!std::exchange(bound, false)) return;
     domain->issuer_.withdraw(key);
-    if (const auto visitor = user.visitor.lock(); visitor && visitor->light) heavy_barrier(Reach::host);
+    if (const auto peer = user.peer.lock(); peer && peer->light) heavy_barrier(Reach::host);
   }
 
   [[nodiscard]] bool held() const noexcept {
-    const auto visitor = user.visitor.lock();
-    return visitor && visitor->holds(key);
+    const auto peer = user.peer.lock();
+    return peer && peer->holds(key);
   }
 
   const std::shared_ptr<ProtectionDomain> domain;
@@ -64,12 +82,14 @@ class ProtectionDomain::Region final : public device::Region {
     address = start;
     fields = {start, memory.size(), address_of(memory.data()), static_cast<std::uint64_t>(access)};
     if (segment_) {
-      fields.segment_offset = segment_->offset();
+      fields.segment_page = static_cast<std::uint32_t>(segment_->offset() / Arena::unit);
+      fields.segment_key = segment_->key;
       fields.segment_length = segment_->bytes().size();
-      fields.arena_offset = fields.segment_offset + (fields.host - address_of(segment_->bytes().data()));
+      fields.arena_offset = segment_->offset() + (fields.host - address_of(segment_->bytes().data()));
     }
     const std::lock_guard lock(domain->mutex_);
     local_key = remote_key = domain->issuer_.issue(fields);
+    if (segment_ && segment_->key == 0) fields.segment_key = segment_->key = remote_key;
   }
 
   ~Region() override {
@@ -82,8 +102,10 @@ class ProtectionDomain::Region final : public device::Region {
     std::unique_lock lock(domain->mutex_);
     if (std::exchange(live, false)) {
       domain->issuer_.withdraw(remote_key);
+      if (fields.segment_key == remote_key)
+        domain->table_.as<KeyTable>().segments_freed.fetch_add(1, std::memory_order_release);
       windows.for_each([](Window& window) { window.withdraw(); });
-      if (visitable() && any_visitor([](const auto& visitor) { return visitor->light; }))
+      if (peer_writable() && domain->any_peer([](const auto& peer) { return peer->light; }))
         heavy_barrier(Reach::host);
     }
     const auto biased_locks = domain->biased_locks_;
@@ -95,8 +117,8 @@ class ProtectionDomain::Region final : public device::Region {
 
   [[nodiscard]] bool idle() const noexcept override {
     const std::lock_guard lock(domain->mutex_);
-    std::erase_if(domain->leaving_, [](const auto& visitor) { return visitor->gone(); });
-    bool held = visitable() && any_visitor([&](const auto& visitor) { return visitor->holds(remote_key); });
+    std::erase_if(domain->leaving_, [](const auto& peer) { return peer->gone(); });
+    bool held = peer_writable() && domain->any_peer([&](const auto& peer) { return peer->holds(remote_key); });
     windows.for_each([&](const Window& window) { held = held || window.held(); });
     return !held;
   }
@@ -107,23 +129,33 @@ class ProtectionDomain::Region final : public device::Region {
   bool live = true;
 
  private:
-  [[nodiscard]] bool visitable() const noexcept { return segment_ && lets_peers_change(fields.rights); }
-
-  template <class Test>
-  [[nodiscard]] bool any_visitor(Test test) const noexcept {
-    return std::any_of(domain->visitors_.begin(), domain->visitors_.end(), test) ||
-           std::any_of(domain->leaving_.begin(), domain->leaving_.end(), test);
-  }
+  [[nodiscard]] bool peer_writable() const noexcept { return segment_ && lets_peers_change(fields.rights); }
 
   std::shared_ptr<Arena::Segment> segment_;
 };
 
 ProtectionDomain::ProtectionDomain()
-    : table_file_(create_shared_file("yonder-keys", sizeof(KeyTable))),
-      table_(table_file_, 0, sizeof(KeyTable)),
+    : table_file_(key_file_or_cause(why_no_files_)),
+      table_(table_file_ ? Mapping(table_file_, 0, sizeof(KeyTable)) : Mapping(sizeof(KeyTable))),
+      arena_(table_file_ ? create_shared_file("yonder-memory", 0) : Descriptor(),
+             [this] { return has_late_writer(); }),
       issuer_(table_.as<KeyTable>(), KeyIssuer::random_secret()),
       biased_locks_(std::make_shared<std::vector<std::weak_ptr<BiasedLock>>>()) {
-  seal_against_writers(table_file_);
+  if (table_file_) seal_against_writers(table_file_);
+}
+
+void ProtectionDomain::require_files() const {
+  if (why_no_files_) throw Error(*why_no_files_);
+}
+
+/// Every key of a freed segment has been withdrawn, and keys do not repeat. So a peer that announces a live key, or
+/// none, is outside all freed segments.
+bool ProtectionDomain::has_late_writer() noexcept {
+  const std::lock_guard lock(mutex_);
+  return any_peer([&](const auto& peer) {
+    const std::uint32_t key = peer->announced_key();
+    return key != 0 && !keys().is_live(key) && peer->alive();
+  });
 }
 
 std::shared_ptr<device::Region> ProtectionDomain::register_memory(std::span<std::byte> memory, Access access,
@@ -169,7 +201,7 @@ void ProtectionDomain::bind(device::Window& any_window, device::Region& any_regi
   window.key = issuer_.issue(fields);
   window.bound = true;
   window.user = user;
-  if (fields.segment_length == 0 || !lets_peers_change(fields.rights)) window.user.visitor.reset();
+  if (fields.segment_length == 0 || !lets_peers_change(fields.rights)) window.user.peer.reset();
   region.windows.push_back(window);
 }
 
@@ -195,21 +227,24 @@ void ProtectionDomain::add_user(const std::shared_ptr<BiasedLock>& biased_lock) 
   biased_locks_ = std::make_shared<decltype(biased_locks)>(std::move(biased_locks));
 }
 
-void ProtectionDomain::add_visitor(std::shared_ptr<Visitor> visitor) {
+void ProtectionDomain::add_peer(std::shared_ptr<PeerWriter> peer) {
   const std::lock_guard lock(mutex_);
   // So that dropping never allocates.
-  leaving_.reserve(std::bit_ceil(leaving_.size() + visitors_.size() + 1));
-  visitors_.push_back(std::move(visitor));
+  leaving_.reserve(std::bit_ceil(leaving_.size() + peers_.size() + 1));
+  peers_.push_back(std::move(peer));
 }
 
-void ProtectionDomain::drop_visitor(const Visitor& visitor) noexcept {
-  const std::lock_guard lock(mutex_);
+void ProtectionDomain::drop_peer(const PeerWriter& peer) noexcept {
+  std::unique_lock lock(mutex_);
   const auto found =
-      std::find_if(visitors_.begin(), visitors_.end(), [&](const auto& known) { return known.get() == &visitor; });
-  if (found == visitors_.end()) return;
+      std::find_if(peers_.begin(), peers_.end(), [&](const auto& known) { return known.get() == &peer; });
+  if (found == peers_.end()) return;
   leaving_.push_back(std::move(*found));
-  visitors_.erase(found);
+  peers_.erase(found);
   std::erase_if(leaving_, [](const auto& leaving) { return leaving->gone(); });
+  lock.unlock();
+  // A peer that touches freed memory ends its connection for it, so this comes after the touch.
+  arena_.punch_free_ranges();
 }
 
 }  // namespace yonder::soft

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "base/list.hpp"
@@ -12,12 +13,16 @@
 
 namespace yonder::soft {
 
-/// A peer that changes our memory by itself. It announces the key first and looks it up afterwards, so once a key
-/// is withdrawn, a visitor that does not hold it never will to any effect. Readers need not announce: they look the
-/// key up again after the copy. Thread-safe.
-class Visitor : public device::Object {
+/// A shm peer, which writes to our memory by itself. It announces the key first and looks it up afterwards, so once
+/// a key is withdrawn, a peer that does not hold it never will to any effect. Readers need not announce: they look
+/// the key up again after the copy. Thread-safe.
+class PeerWriter : public device::Object {
  public:
-  [[nodiscard]] virtual bool holds(std::uint32_t key) const noexcept = 0;
+  /// The key under which it says that it is writing, or 0.
+  [[nodiscard]] virtual std::uint32_t announced_key() const noexcept = 0;
+  /// False once it has died or hung up, whatever it announced. This costs a system call.
+  [[nodiscard]] virtual bool alive() const noexcept = 0;
+  [[nodiscard]] bool holds(std::uint32_t key) const noexcept { return announced_key() == key && alive(); }
   /// Its connection has ended, and it will change nothing more.
   [[nodiscard]] virtual bool gone() const noexcept = 0;
 
@@ -28,7 +33,7 @@ class Visitor : public device::Object {
 struct KeyUser {
   std::uint64_t queue_pair = 0;
   std::shared_ptr<BiasedLock> biased_lock;
-  std::weak_ptr<Visitor> visitor;
+  std::weak_ptr<PeerWriter> peer;
 };
 
 struct AddressHandle final : device::AddressHandle {
@@ -50,16 +55,18 @@ class ProtectionDomain final : public device::ProtectionDomain,
 
   void bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
             const KeyUser& user);
-  /// From under the biased lock of the window's queue pair, so there is no stay to wait for.
+  /// The caller holds the lock of the window's queue pair, so no other thread can be using the key.
   void invalidate(device::Window& window, std::uint64_t queue_pair);
 
-  /// Revoking a region waits for these.
+  /// Revoking a region waits for whichever threads hold these locks.
   void add_user(const std::shared_ptr<BiasedLock>& biased_lock);
-  void add_visitor(std::shared_ptr<Visitor> visitor);
-  /// Keeps the visitor until it is gone.
-  void drop_visitor(const Visitor& visitor) noexcept;
+  void add_peer(std::shared_ptr<PeerWriter> peer);
+  /// Keeps the peer until it is gone.
+  void drop_peer(const PeerWriter& peer) noexcept;
 
   [[nodiscard]] const KeyTable& keys() const noexcept { return table_.as<KeyTable>(); }
+  /// Throws the cause if this process may have no shared memory, and so the domain has neither file.
+  void require_files() const;
   [[nodiscard]] const Descriptor& key_file() const noexcept { return table_file_; }
   [[nodiscard]] const Descriptor& arena_file() const noexcept { return arena_.file(); }
 
@@ -67,18 +74,26 @@ class ProtectionDomain final : public device::ProtectionDomain,
   class Region;
   class Window;
 
+  [[nodiscard]] bool has_late_writer() noexcept;
+  template <class Test>
+  [[nodiscard]] bool any_peer(Test test) const noexcept;
+
+  std::optional<Error> why_no_files_;
   Descriptor table_file_;
   Mapping table_;
   Arena arena_;
 
-  /// Guards what follows, and the state of regions and windows. It is taken inside biased locks, so never wait
-  /// under it.
+  /// Guards what follows, and the state of regions and windows. It is taken under the reactors' locks and the
+  /// arena's, so never wait under it.
   std::mutex mutex_;
   KeyIssuer issuer_;
-  std::vector<std::shared_ptr<Visitor>> visitors_;
-  std::vector<std::shared_ptr<Visitor>> leaving_;
+  std::vector<std::shared_ptr<PeerWriter>> peers_;
+  std::vector<std::shared_ptr<PeerWriter>> leaving_;
   /// Replaced, never changed, so that a revoke can wait for them without the lock.
   std::shared_ptr<const std::vector<std::weak_ptr<BiasedLock>>> biased_locks_;
 };
+
+/// Makes a file for a key table. Throws what a domain's `require_files` would.
+Descriptor create_key_file();
 
 }  // namespace yonder::soft

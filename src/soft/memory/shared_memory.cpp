@@ -31,18 +31,25 @@ void* reserve_aligned(std::size_t size) noexcept {
 std::size_t page_size() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
 Descriptor create_shared_file(const char* name, std::uint64_t size) {
-  Descriptor file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "cannot create shared memory");
+  Descriptor file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING),
+                  "cannot create shared memory with memfd_create");
   grow_shared_file(file, size);
   if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) throw system_error("cannot seal shared memory");
   return file;
 }
 
+bool forbids_shared_memory(const Error& error) noexcept {
+  return error.native() == EPERM || error.native() == EACCES || error.native() == ENOSYS || error.native() == EFBIG;
+}
+
 void grow_shared_file(const Descriptor& file, std::uint64_t size) {
   // Past this limit the kernel would raise SIGXFSZ.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
-    throw make_error(Errc::limit_reached,
-                     "cannot grow shared memory to {} bytes: files are limited to {}; raise that with ulimit -f",
-                     size, limit.rlim_cur);
+    throw Error(
+        Errc::limit_reached,
+        fmt::format("cannot grow shared memory to {} bytes: files are limited to {}; raise that with ulimit -f",
+                    size, limit.rlim_cur),
+        Scope::operation, EFBIG);
   }
   if (ftruncate(file.get(), static_cast<off_t>(size)) != 0) throw system_error("cannot grow shared memory");
 }
@@ -64,14 +71,19 @@ void check_shared_file(const Descriptor& file, std::uint64_t offset, std::uint64
 }
 
 Mapping::Mapping(const Descriptor& file, std::uint64_t offset, std::size_t size, bool writable) {
+  map(file.get(), offset, size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED);
+}
+
+Mapping::Mapping(std::size_t size) { map(-1, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS); }
+
+void Mapping::map(int file, std::uint64_t offset, std::size_t size, int protection, int flags) {
   void* place = (offset | size) % huge_page_size == 0 ? reserve_aligned(size) : nullptr;
   void* start =
-      mmap(place, size, writable ? PROT_READ | PROT_WRITE : PROT_READ,
-           place == nullptr ? MAP_SHARED : MAP_SHARED | MAP_FIXED, file.get(), static_cast<off_t>(offset));
+      mmap(place, size, protection, place == nullptr ? flags : flags | MAP_FIXED, file, static_cast<off_t>(offset));
   if (start == MAP_FAILED) {
     const int error = errno;
     if (place != nullptr) munmap(place, size);
-    throw system_error("cannot map shared memory", error);
+    throw system_error(file < 0 ? "cannot map memory" : "cannot map shared memory", error);
   }
   madvise(start, size, MADV_DONTFORK);
   bytes_ = {static_cast<std::byte*>(start), size};

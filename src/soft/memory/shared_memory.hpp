@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/descriptor.hpp"
+#include "yonder/error.hpp"
 
 namespace yonder::soft {
 
@@ -15,17 +16,22 @@ inline constexpr std::size_t huge_page_size = 2 << 20;
 
 /// A memfd that cannot shrink, so no mapping of it can fault whatever another process does.
 Descriptor create_shared_file(const char* name, std::uint64_t size);
+/// Whether such an error says that this process may have no shared memory, and not just that it is short of
+/// something: a sandbox denies memfd_create, or `ulimit -f` is too low.
+bool forbids_shared_memory(const Error& error) noexcept;
 void grow_shared_file(const Descriptor& file, std::uint64_t size);
 /// After this, only mappings that exist can write to the file.
 void seal_against_writers(const Descriptor& file) noexcept;
 /// Throws `protocol` unless a peer's file is such a memfd and has the range.
 void check_shared_file(const Descriptor& file, std::uint64_t offset, std::uint64_t size);
 
-/// Owns a shared mapping, which a forked child does not get.
+/// Owns a mapping, which a forked child does not get.
 class Mapping {
  public:
   Mapping() noexcept = default;
   Mapping(const Descriptor& file, std::uint64_t offset, std::size_t size, bool writable = true);
+  /// Private memory, for a process that may have no shared memory.
+  explicit Mapping(std::size_t size);
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Mapping& operator=(Mapping other) noexcept {
     std::swap(bytes_, other.bytes_);
@@ -41,6 +47,8 @@ class Mapping {
   }
 
  private:
+  void map(int file, std::uint64_t offset, std::size_t size, int protection, int flags);
+
   std::span<std::byte> bytes_;
 };
 

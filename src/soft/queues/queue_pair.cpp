@@ -216,7 +216,7 @@ bool QueuePair::bind(device::Window& window, device::Region& region, std::span<s
   if (state_ < State::ready || type == rdma::QueuePairType::datagram)
     throw Error(Errc::invalid_state, "a window can be bound only once connected");
   domain_->bind(window, region, slice, access,
-                {serial_, reactor_->shared_lock(), wire_ ? wire_->visitor() : std::weak_ptr<Visitor>()});
+                {serial_, reactor_->shared_lock(), wire_ ? wire_->peer_writer() : std::weak_ptr<PeerWriter>()});
   return true;
 }
 

@@ -33,7 +33,7 @@ class Wire : public Source, public device::DataPath {
 
   virtual void assume_soft_peer() noexcept {}
   [[nodiscard]] virtual device::Traffic traffic() const noexcept { return {}; }
-  [[nodiscard]] virtual std::weak_ptr<Visitor> visitor() const noexcept { return {}; }
+  [[nodiscard]] virtual std::weak_ptr<PeerWriter> peer_writer() const noexcept { return {}; }
 
   /// Datagrams have no data path.
   device::Submitted submit(std::span<const device::Step> /*steps*/, std::uint64_t /*first_id*/) noexcept override {
@@ -82,14 +82,14 @@ class Request : public Link {
 };
 
 /// Where a listener accepts.
-struct Door {
+struct ListeningSocket {
   Descriptor socket;
   Descriptor reservation;  ///< Keeps a port number taken, if the socket does not.
   SocketAddress address;
 };
 
 struct Protocol {
-  Door (*listen)(const SocketAddress& address);
+  ListeningSocket (*listen)(const SocketAddress& address);
   /// Reads from a new peer. It returns null until the request is whole, then takes the socket. It throws to drop
   /// it.
   std::shared_ptr<Request> (*greet)(Descriptor& socket, std::vector<std::byte>& so_far);

@@ -1,5 +1,6 @@
 #include "soft/setup/listener.hpp"
 
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <list>
@@ -11,25 +12,29 @@
 namespace yonder::soft {
 namespace {
 
+/// Peers are refused one at a time, so one that says nothing must not hold up the others for long.
+constexpr std::chrono::milliseconds longest_refusal{500};
+
+Descriptor open_spare() { return {eventfd(0, EFD_CLOEXEC), "cannot reserve a descriptor for the listener"}; }
+
 /// Accepts sockets, and reads each one's request within the limits of the options.
 class Acceptor final : public Source {
  public:
-  Acceptor(Reactor& reactor, const Protocol& protocol, Door door, rdma::ListenOptions options, TakeRequest take)
+  Acceptor(Reactor& reactor, const Protocol& protocol, ListeningSocket listening, rdma::ListenOptions options,
+           TakeRequest take)
       : Source(reactor),
         protocol_(protocol),
-        door_(std::move(door)),
+        listening_(std::move(listening)),
         options_(std::move(options)),
         take_(std::move(take)) {
-    watch(door_.socket, EPOLLIN);
+    watch(listening_.socket, EPOLLIN);
   }
   ~Acceptor() override { unwatch(); }
 
   void on_ready(std::uint32_t /*events*/) noexcept override {
     for (int i = 0; i < 32; ++i) {
-      const int accepted = accept4(door_.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-      if (accepted < 0 && (errno == EAGAIN || errno == ECONNABORTED)) return;
       try {
-        admit(Descriptor(accepted, "cannot accept a connection"));
+        if (!accept_one()) return;
       } catch (...) {
         return pause(current_error());
       }
@@ -39,10 +44,12 @@ class Acceptor final : public Source {
  private:
   class Handshake final : public Source {
    public:
-    Handshake(Acceptor& acceptor, Descriptor socket)
-        : Source(acceptor.reactor_), acceptor_(acceptor), socket_(std::move(socket)) {
+    /// With a `refusal`, it has the spare descriptor's place, and only tells the peer.
+    Handshake(Acceptor& acceptor, Descriptor socket, std::optional<Error> refusal)
+        : Source(acceptor.reactor_), acceptor_(acceptor), socket_(std::move(socket)), refusal_(std::move(refusal)) {
       watch(socket_, EPOLLIN);
-      reactor_.set_timer(timer_, acceptor.options_.handshake_timeout);
+      const std::chrono::milliseconds timeout = acceptor.options_.handshake_timeout;
+      reactor_.set_timer(timer_, refusal_ ? std::min(timeout, longest_refusal) : timeout);
     }
     ~Handshake() override { unwatch(); }
 
@@ -51,7 +58,7 @@ class Acceptor final : public Source {
         unwatch();
         const auto request = acceptor_.protocol_.greet(socket_, so_far_);
         if (!request) return watch(socket_, EPOLLIN);
-        acceptor_.take_(request);
+        refusal_ ? request->reject(as_bytes(refusal_->what())) : acceptor_.take_(request);
       } catch (...) {
         log::write(log::Area::connection, log::Level::info, "dropped a handshake: {}", current_error().what());
       }
@@ -61,45 +68,86 @@ class Acceptor final : public Source {
     std::list<Handshake>::iterator place;
 
    private:
-    void end() noexcept { acceptor_.handshakes_.erase(place); }
+    void end() noexcept { acceptor_.drop(place); }
 
     Acceptor& acceptor_;
     Descriptor socket_;
+    std::optional<Error> refusal_;
     std::vector<std::byte> so_far_;
     Timer timer_ = Timer::calling<&Handshake::end>(this);
   };
 
-  void admit(Descriptor socket) {
-    const auto place = handshakes_.emplace(handshakes_.end(), *this, std::move(socket));
-    place->place = place;
-    place->on_ready(EPOLLIN);
-    if (handshakes_.size() > options_.max_handshakes) handshakes_.pop_front();
+  [[nodiscard]] int accept_socket() const noexcept {
+    return accept4(listening_.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
   }
 
-  /// Out of descriptors or memory. The socket stays readable, so watching it would spin; peers wait in the kernel.
+  /// False if no peer waits.
+  bool accept_one() {
+    std::optional<Error> refusal;
+    int accepted = accept_socket();
+    if (accepted < 0 && (errno == EMFILE || errno == ENFILE) && spare_) {
+      refusal = system_error("the server is out of descriptors");
+      spare_ = {};
+      accepted = accept_socket();
+    }
+    if (accepted < 0 && (errno == EAGAIN || errno == ECONNABORTED)) {
+      take_spare();
+      return false;
+    }
+    Descriptor socket(accepted, "cannot accept a connection");
+    if (refusal) log::write(log::Area::connection, log::Level::warn, "refusing a peer: {}", refusal->what());
+    const auto place = handshakes_.emplace(handshakes_.end(), *this, std::move(socket), std::move(refusal));
+    place->place = place;
+    place->on_ready(EPOLLIN);
+    if (handshakes_.size() > options_.max_handshakes) drop(handshakes_.begin());
+    return true;
+  }
+
+  void drop(std::list<Handshake>::iterator handshake) noexcept {
+    handshakes_.erase(handshake);
+    if (!spare_ && take_spare() && pause_timer_.pending()) resume();
+  }
+
+  bool take_spare() noexcept {
+    try {
+      if (!spare_) spare_ = open_spare();
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
+
+  /// Out of memory, or of descriptors with the spare in use. The socket stays readable, so watching it would spin;
+  /// peers wait in the kernel.
   void pause(const Error& error) noexcept {
     log::write(log::Area::connection, log::Level::warn, "the listener pauses: {}", error.what());
     rewatch(0);
     reactor_.set_timer(pause_timer_, std::chrono::milliseconds(50));
   }
-  void resume() noexcept { rewatch(EPOLLIN); }
+  void resume() noexcept {
+    pause_timer_.cancel();
+    take_spare();
+    rewatch(EPOLLIN);
+  }
 
   const Protocol& protocol_;
-  Door door_;
+  ListeningSocket listening_;
   rdma::ListenOptions options_;
   TakeRequest take_;
+  /// Closed when descriptors have run out, which makes room to accept a peer and tell it so.
+  Descriptor spare_ = open_spare();
   std::list<Handshake> handshakes_;
   Timer pause_timer_ = Timer::calling<&Acceptor::resume>(this);
 };
 
 class Listener final : public device::Listener {
  public:
-  Listener(std::shared_ptr<Reactor> reactor, const Protocol& protocol, Door door, std::uint64_t tag,
+  Listener(std::shared_ptr<Reactor> reactor, const Protocol& protocol, ListeningSocket listening, std::uint64_t tag,
            const rdma::ListenOptions& options)
       : reactor_(std::move(reactor)), tag_(tag), options_(options) {
-    address = door.address;
+    address = listening.address;
     const BiasedLock::Guard guard(reactor_->lock());
-    acceptor_.emplace(*reactor_, protocol, std::move(door), options,
+    acceptor_.emplace(*reactor_, protocol, std::move(listening), options,
                       [this](const std::shared_ptr<Request>& request) { offer(request); });
   }
 
@@ -131,9 +179,9 @@ class Listener final : public device::Listener {
 
 }  // namespace
 
-std::unique_ptr<Source> create_acceptor(Reactor& reactor, const Protocol& protocol, Door door,
+std::unique_ptr<Source> create_acceptor(Reactor& reactor, const Protocol& protocol, ListeningSocket listening,
                                         const rdma::ListenOptions& options, TakeRequest take) {
-  return std::make_unique<Acceptor>(reactor, protocol, std::move(door), options, std::move(take));
+  return std::make_unique<Acceptor>(reactor, protocol, std::move(listening), options, std::move(take));
 }
 
 std::shared_ptr<device::Listener> create_listener(std::shared_ptr<Reactor> reactor, const Protocol& protocol,

@@ -28,23 +28,23 @@ std::unique_ptr<Wire> loop_back(QueuePair& pair) {
 }  // namespace
 
 Meeting::Meeting(QueuePair& pair, Switchboard::Place place) noexcept
-    : pair_(pair), exchange_(std::move(place.exchange)), ours_{.from = place.number} {
-  exchange_->slots[slot_of(ours_.from)] = this;
+    : pair_(pair), port_(std::move(place.shared)), ours_{.from = place.number} {
+  port_->slots[slot_of(ours_.from)] = this;
 }
 
-Meeting::~Meeting() { exchange_->slots[slot_of(ours_.from)] = nullptr; }
+Meeting::~Meeting() { port_->slots[slot_of(ours_.from)] = nullptr; }
 
 void Meeting::begin(const rdma::Endpoint& peer, const rdma::MoveOptions& options) {
   ours_ = {pair_.type, ours_.from, peer.number, peer.psn, options.access, KeyIssuer::random_secret().front()};
   peer_ = peer;
   tuning_ = options.tuning;
   pair_.peer = locate(peer.gid, peer.number);
-  if (!answer_waiting_caller()) dial(exchange_->transport.value_or(Transport::shm));
+  if (!answer_waiting_caller()) dial(port_->transport.value_or(Transport::shm));
 }
 
 void Meeting::urge(std::chrono::milliseconds timeout) noexcept {
   if (!deadline_.pending()) pair_.reactor().set_timer(deadline_, timeout_ = timeout);
-  if (stage_ == Stage::listening) dial(exchange_->transport.value_or(Transport::shm));
+  if (stage_ == Stage::listening) dial(port_->transport.value_or(Transport::shm));
 }
 
 void Meeting::end() noexcept {
@@ -82,7 +82,7 @@ void Meeting::after_failure() noexcept {
   const Error cause = *failure_;
   log::write(log::Area::connection, log::Level::debug, "queue pair {:#x} did not reach {:#x} by {}: {}", ours_.from,
              ours_.to, to_string(dialed_), cause.what());
-  if (dialed_ == Transport::shm && !exchange_->transport && cause.code() != Errc::rejected) {
+  if (dialed_ == Transport::shm && !port_->transport && cause.code() != Errc::rejected) {
     return dial(Transport::iwarp);
   }
   stage_ = Stage::listening;
@@ -125,7 +125,7 @@ bool Meeting::is_peer(const Caller& caller) const noexcept {
     return refuse(
         make_error(Errc::rejected, "its type is {}, not {}", to_string(ours_.type), to_string(theirs.type)));
   }
-  return theirs.lot != ours_.lot || exchange_->transport != Transport::shm ||
+  return theirs.lot != ours_.lot || port_->transport != Transport::shm ||
          refuse({Errc::rejected, "shm cannot connect a queue pair to itself"});
 }
 

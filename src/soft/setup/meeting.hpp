@@ -7,7 +7,7 @@ namespace yonder::soft {
 
 /// Gets a wire for a queue pair that is connected by hand. Each side asks the other as soon as it knows it, and a
 /// request waits at a queue pair that is not yet ready. As on a NIC, a peer that cannot be reached is an error only
-/// once there is something to send. All of it runs under the biased lock.
+/// once there is something to send. Callers hold the reactor's lock.
 class Meeting {
  public:
   struct Caller {
@@ -48,7 +48,7 @@ class Meeting {
   void meet(std::unique_ptr<Wire> wire, Transport transport, const Introduction& theirs) noexcept;
 
   QueuePair& pair_;
-  const std::shared_ptr<Exchange> exchange_;
+  const std::shared_ptr<SharedPort> port_;
   Stage stage_ = Stage::closed;
   Introduction ours_;
   std::uint64_t their_lot_ = 0;

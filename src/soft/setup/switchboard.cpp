@@ -1,25 +1,33 @@
 #include "soft/setup/switchboard.hpp"
 
 #include "base/errors.hpp"
+#include "base/log.hpp"
 #include "soft/setup/listener.hpp"
 #include "soft/setup/meeting.hpp"
 
 namespace yonder::soft {
 
-Exchange::Exchange(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only)
+SharedPort::SharedPort(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only)
     : address(listening), transport(only) {
   SocketAddress bound = listening;
   for (const Transport wire : {Transport::iwarp, Transport::shm}) {
     if (only && only != wire) continue;
-    Door door = protocol_of(wire).listen(bound);
-    port = bound.port = door.address.port;
-    acceptors_.push_back(create_acceptor(reactor, protocol_of(wire), std::move(door), {},
+    ListeningSocket socket;
+    try {
+      socket = protocol_of(wire).listen(bound);
+    } catch (const Error& error) {
+      if (only || wire != Transport::shm || !forbids_shared_memory(error)) throw;
+      log::write(log::Area::connection, log::Level::warn, "not listening on shm: {}", error.what());
+      continue;
+    }
+    port = bound.port = socket.address.port;
+    acceptors_.push_back(create_acceptor(reactor, protocol_of(wire), std::move(socket), {},
                                          [this](const std::shared_ptr<Request>& request) { on_request(request); }));
   }
   require_usable_port(port);
 }
 
-void Exchange::on_request(const std::shared_ptr<Request>& request) {
+void SharedPort::on_request(const std::shared_ptr<Request>& request) {
   const std::optional<Introduction> theirs = Introduction::decode(request->private_data);
   if (!theirs) return request->reject(as_bytes("this port is for queue pairs that are connected by hand"));
   Meeting* meeting = port_of(theirs->to) == port ? slots[slot_of(theirs->to)] : nullptr;
@@ -38,27 +46,27 @@ std::uint32_t Switchboard::find_number() {
   throw make_error(Errc::limit_reached, "an engine has at most {} soft queue pairs with links", count);
 }
 
-std::optional<std::uint32_t> Switchboard::find_number_in(Exchange& exchange) const noexcept {
+std::optional<std::uint32_t> Switchboard::find_number_in(SharedPort& shared) const noexcept {
   for (std::uint32_t tried = 0; tried < last_slot; ++tried) {
-    exchange.latest_slot = exchange.latest_slot % last_slot + 1;
-    if (const std::uint32_t number = number_at(exchange.port, exchange.latest_slot); is_free(number)) return number;
+    shared.latest_slot = shared.latest_slot % last_slot + 1;
+    if (const std::uint32_t number = number_at(shared.port, shared.latest_slot); is_free(number)) return number;
   }
   return {};
 }
 
 Switchboard::Place Switchboard::find_place(Reactor& reactor, const SocketAddress& listening,
                                            std::optional<Transport> only) {
-  std::erase_if(exchanges_, [](const auto& exchange) { return exchange.expired(); });
-  for (auto known = exchanges_.rbegin(); known != exchanges_.rend(); ++known) {
-    const std::shared_ptr<Exchange> exchange = known->lock();
-    if (exchange->address != listening || exchange->transport != only) continue;
-    if (const auto number = find_number_in(*exchange)) return {exchange, *number};
+  std::erase_if(ports_, [](const auto& shared) { return shared.expired(); });
+  for (auto known = ports_.rbegin(); known != ports_.rend(); ++known) {
+    const std::shared_ptr<SharedPort> shared = known->lock();
+    if (shared->address != listening || shared->transport != only) continue;
+    if (const auto number = find_number_in(*shared)) return {shared, *number};
   }
   for (int attempt = 0; attempt < port_attempts; ++attempt) {
     try {
-      const auto exchange = std::make_shared<Exchange>(reactor, listening, only);
-      exchanges_.push_back(exchange);
-      if (const auto number = find_number_in(*exchange)) return {exchange, *number};
+      const auto shared = std::make_shared<SharedPort>(reactor, listening, only);
+      ports_.push_back(shared);
+      if (const auto number = find_number_in(*shared)) return {shared, *number};
     } catch (const Error& error) {
       // A port that is free for TCP may have a listener on shm.
       if (error.code() != Errc::address_in_use) throw;

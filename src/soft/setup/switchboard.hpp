@@ -10,10 +10,10 @@ namespace yonder::soft {
 class Meeting;
 
 /// One port on which peers ask for up to `last_slot` queue pairs. It closes with the last of them.
-class Exchange {
+class SharedPort {
  public:
   /// An unset `only` listens on both wires.
-  Exchange(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only);
+  SharedPort(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only);
 
   const SocketAddress address;
   const std::optional<Transport> transport;
@@ -28,7 +28,7 @@ class Exchange {
   std::vector<std::unique_ptr<Source>> acceptors_;
 };
 
-/// Gives the queue pairs of one engine their numbers, no two the same. All of it runs under the biased lock.
+/// Gives the queue pairs of one engine their numbers, no two the same. Callers hold the reactor's lock.
 class Switchboard {
  public:
   /// Keeps a number taken. It must not outlive the switchboard.
@@ -46,7 +46,7 @@ class Switchboard {
   };
 
   struct Place {
-    std::shared_ptr<Exchange> exchange;
+    std::shared_ptr<SharedPort> shared;
     std::uint32_t number;
   };
 
@@ -56,11 +56,11 @@ class Switchboard {
   Place find_place(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only);
 
  private:
-  std::optional<std::uint32_t> find_number_in(Exchange& exchange) const noexcept;
+  std::optional<std::uint32_t> find_number_in(SharedPort& shared) const noexcept;
 
   std::unordered_set<std::uint32_t> taken_;
   std::uint32_t latest_ = 0;
-  std::vector<std::weak_ptr<Exchange>> exchanges_;
+  std::vector<std::weak_ptr<SharedPort>> ports_;
 };
 
 }  // namespace yonder::soft

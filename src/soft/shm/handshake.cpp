@@ -15,8 +15,8 @@
 namespace yonder::soft::shm {
 namespace {
 
-struct MeetingPoint {
-  explicit MeetingPoint(const SocketAddress& address) {
+struct AbstractName {
+  explicit AbstractName(const SocketAddress& address) {
     const std::string text = "yonder/" + address.to_string();
     text.copy(&name.sun_path[1], text.size());
     length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + text.size());
@@ -45,7 +45,7 @@ bool stands_for_others(uid_t uid) {
   return count != 0xffff'ffff;
 }
 
-void require_own_user(const Descriptor& socket) {
+ucred require_own_user(const Descriptor& socket) {
   ucred peer{};
   socklen_t size = sizeof(peer);
   if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
@@ -54,9 +54,18 @@ void require_own_user(const Descriptor& socket) {
     throw make_error(Errc::unsupported, "the two processes run as different users (uid {} and {})", geteuid(),
                      peer.uid);
   }
+  return peer;
 }
 
-void say_no(const Descriptor& socket, Hello::Type type, Bytes data) noexcept {
+/// Like "process 4242 (python3)". A process chooses its own name, so that is untrusted text.
+std::string name_of_process(pid_t id) {
+  if (id == 0) return "a process of another pid namespace";
+  std::string name;
+  std::getline(std::ifstream(fmt::format("/proc/{}/comm", id)), name);
+  return name.empty() ? fmt::format("process {}", id) : fmt::format("process {} ({})", id, printable(name));
+}
+
+void send_refusal(const Descriptor& socket, Hello::Type type, Bytes data) noexcept {
   try {
     data = data.first(std::min(data.size(), rdma::max_reject_data));
     send_hello(socket, {.type = type, .data = {data.begin(), data.end()}});
@@ -69,20 +78,20 @@ Hello introduce(Hello::Type type, QueuePair& pair, Bytes private_data) {
   return {type, has_barrier(Reach::host), pair.serial(), pair.peer, {private_data.begin(), private_data.end()}};
 }
 
-/// The peer can use our keys as soon as it has them, so it becomes a visitor before they are sent.
-class Admission {
+/// The peer can use our keys as soon as it has them, so the domain learns of it before they are sent.
+class PendingSession {
  public:
-  Admission(QueuePair& pair, Descriptor socket, const Descriptor& lanes, bool connecting)
+  PendingSession(QueuePair& pair, Descriptor socket, const Descriptor& lanes, bool connecting)
       : pair_(pair), session_(std::make_shared<Session>(std::move(socket), lanes, connecting)) {
     session_->light = has_barrier(Reach::host);
-    pair.domain().add_visitor(session_);
+    pair.domain().add_peer(session_);
   }
-  Admission(const Admission&) = delete;
-  Admission& operator=(const Admission&) = delete;
-  ~Admission() {
+  PendingSession(const PendingSession&) = delete;
+  PendingSession& operator=(const PendingSession&) = delete;
+  ~PendingSession() {
     if (!session_) return;
     session_->end(1);
-    pair_.domain().drop_visitor(*session_);
+    pair_.domain().drop_peer(*session_);
   }
 
   [[nodiscard]] const Descriptor& socket() const noexcept { return session_->socket; }
@@ -101,29 +110,36 @@ class Admission {
 
 class Request final : public soft::Request {
  public:
-  Request(Descriptor socket, Hello hello, std::vector<Descriptor> files)
+  Request(Descriptor socket, Hello hello, std::vector<Descriptor> files, std::string process)
       : socket_(std::move(socket)), hello_(std::move(hello)), files_(std::move(files)) {
     transport = Transport::shm;
     peer = local = hello_.destination;
     peer.port = 0;
+    peer_process = std::move(process);
     private_data = std::move(hello_.data);
   }
   ~Request() override { reject({}); }
 
   void reject(Bytes data) noexcept override {
-    if (socket_) say_no(std::exchange(socket_, {}), Hello::Type::reject, data);
+    if (socket_) send_refusal(std::exchange(socket_, {}), Hello::Type::reject, data);
     files_.clear();
   }
 
   [[nodiscard]] bool abandoned() const noexcept override { return hung_up(socket_); }
 
   std::unique_ptr<soft::Wire> accept(QueuePair& pair, const rdma::ConnectOptions& options) override {
+    try {
+      pair.domain().require_files();
+    } catch (const Error& error) {
+      send_refusal(std::exchange(socket_, {}), Hello::Type::decline, as_bytes(error.what()));
+      throw;
+    }
     std::vector<Descriptor> files = std::move(files_);
-    Admission admission(pair, std::move(socket_), files[2], false);
-    auto wire = admission.make_wire(hello_, files);
+    PendingSession pending(pair, std::move(socket_), files[2], false);
+    auto wire = pending.make_wire(hello_, files);
     const std::array ours{pair.domain().key_file().get(), pair.domain().arena_file().get()};
-    send_hello(admission.socket(), introduce(Hello::Type::accept, pair, options.private_data), ours);
-    admission.complete();
+    send_hello(pending.socket(), introduce(Hello::Type::accept, pair, options.private_data), ours);
+    pending.complete();
     return wire;
   }
 
@@ -140,14 +156,14 @@ class Dialer final : public soft::Dialer {
     SocketAddress local = pair.peer;
     local.port = 0;
     pair.set_local_address(local);
-    knock();
+    connect_to_listener();
   }
   ~Dialer() override { close(); }
 
   void close() noexcept override {
     unwatch();
     retry_timer_.cancel();
-    admission_.reset();
+    pending_.reset();
   }
 
   [[nodiscard]] std::string_view awaited() const noexcept override {
@@ -156,8 +172,8 @@ class Dialer final : public soft::Dialer {
 
   void on_ready(std::uint32_t /*events*/) noexcept override {
     try {
-      if (admission_) return take_answer(*admission_);
-      knock();
+      if (pending_) return take_answer(*pending_);
+      connect_to_listener();
     } catch (...) {
       pair_.on_dial_failed(current_error());
     }
@@ -167,14 +183,14 @@ class Dialer final : public soft::Dialer {
   void retry() noexcept { on_ready(0); }
 
   /// Tries the listener on this very address, then those on every address.
-  void knock() {
+  void connect_to_listener() {
     if (!is_local(pair_.peer)) throw Error(Errc::unreachable, "the address is not one of this host's");
     Descriptor socket = open_socket(AF_UNIX, SOCK_SEQPACKET);
     const SocketAddress wildcard{.port = pair_.peer.port, .ipv6 = pair_.peer.ipv6};
     for (const SocketAddress& address :
          {pair_.peer, wildcard, SocketAddress{.port = wildcard.port, .ipv6 = true}}) {
-      const MeetingPoint point(address);
-      if (connect(socket.get(), point.get(), point.length) == 0) return ask(std::move(socket));
+      const AbstractName name(address);
+      if (connect(socket.get(), name.get(), name.length) == 0) return ask(std::move(socket));
       if (errno == EAGAIN) return reactor_.set_timer(retry_timer_, std::chrono::milliseconds(5));
       if (errno != ECONNREFUSED) throw system_error("cannot reach the listener");
     }
@@ -185,59 +201,61 @@ class Dialer final : public soft::Dialer {
   void ask(Descriptor socket) {
     require_own_user(socket);
     const Descriptor lanes = create_shared_file("yonder-lanes", sizeof(Lanes));
-    const Admission& admission = admission_.emplace(pair_, std::move(socket), lanes, true);
+    const PendingSession& pending = pending_.emplace(pair_, std::move(socket), lanes, true);
     const std::array files{pair_.domain().key_file().get(), pair_.domain().arena_file().get(), lanes.get()};
-    send_hello(admission.socket(), hello_, files);
-    watch(admission.socket(), EPOLLIN);
+    send_hello(pending.socket(), hello_, files);
+    watch(pending.socket(), EPOLLIN);
   }
 
-  void take_answer(Admission& admission) {
+  void take_answer(PendingSession& pending) {
     std::vector<Descriptor> files;
-    std::optional<Hello> answer = receive_hello(admission.socket(), files);
+    std::optional<Hello> answer = receive_hello(pending.socket(), files);
     if (!answer) return;
     if (answer->type == Hello::Type::reject) return pair_.on_rejected(std::move(answer->data));
     if (answer->type != Hello::Type::accept || files.size() != 2) {
       throw make_error(Errc::unsupported, "the listener cannot use shm: {}", printable(as_text(answer->data)));
     }
     unwatch();
-    auto wire = admission.make_wire(*answer, files);
-    admission.complete();
+    auto wire = pending.make_wire(*answer, files);
+    pending.complete();
     close();
     pair_.establish(std::move(wire), std::move(answer->data));
   }
 
   QueuePair& pair_;
   Hello hello_;
-  std::optional<Admission> admission_;
+  std::optional<PendingSession> pending_;
   Timer retry_timer_ = Timer::calling<&Dialer::retry>(this);
 };
 
-Door listen(const SocketAddress& address) {
-  Door door{open_socket(AF_UNIX, SOCK_SEQPACKET), {}, address};
+ListeningSocket listen(const SocketAddress& address) {
+  create_key_file();  // Throws if this process may have no shared memory.
+  ListeningSocket listening{open_socket(AF_UNIX, SOCK_SEQPACKET), {}, address};
   if (address.port == 0) {
-    door.reservation = bind_port(address);
-    door.address.port = local_address_of(door.reservation).port;
+    listening.reservation = bind_port(address);
+    listening.address.port = local_address_of(listening.reservation).port;
   } else if (!is_local(address)) {
     throw system_error("cannot bind the port", EADDRNOTAVAIL);
   }
-  const MeetingPoint point(door.address);
-  if (bind(door.socket.get(), point.get(), point.length) != 0) throw system_error("cannot bind the port");
-  start_listening(door.socket);
-  return door;
+  const AbstractName name(listening.address);
+  if (bind(listening.socket.get(), name.get(), name.length) != 0) throw system_error("cannot bind the port");
+  start_listening(listening.socket);
+  return listening;
 }
 
 std::shared_ptr<soft::Request> greet(Descriptor& socket, std::vector<std::byte>& /*so_far*/) {
   try {
-    require_own_user(socket);
+    const ucred peer = require_own_user(socket);
     std::vector<Descriptor> files;
     std::optional<Hello> hello = receive_hello(socket, files);
     if (!hello) return nullptr;
     if (hello->type != Hello::Type::request || files.size() != 3 || hello->data.size() > rdma::max_connect_data) {
       throw Error(Errc::protocol, "the request is malformed");
     }
-    return std::make_shared<Request>(std::move(socket), std::move(*hello), std::move(files));
+    return std::make_shared<Request>(std::move(socket), std::move(*hello), std::move(files),
+                                     name_of_process(peer.pid));
   } catch (const Error& error) {
-    say_no(socket, Hello::Type::decline, as_bytes(error.what()));
+    send_refusal(socket, Hello::Type::decline, as_bytes(error.what()));
     throw;
   }
 }
@@ -247,6 +265,7 @@ std::unique_ptr<soft::Dialer> dial(QueuePair& pair, const rdma::RouteOptions& ro
   if (route.source || route.reserved_port) {
     throw Error(Errc::unsupported, "shm has no source address or port, and one was asked for");
   }
+  pair.domain().require_files();
   return std::make_unique<Dialer>(pair, options.private_data);
 }
 

@@ -4,8 +4,8 @@
 
 namespace yonder::soft::shm {
 
-/// Peers meet on an abstract Unix socket named after the address, which leaves nothing behind and is private to a
-/// network namespace.
+/// Peers connect through an abstract Unix socket named after the address, which leaves nothing behind and is
+/// private to a network namespace.
 extern const Protocol protocol;
 
 }  // namespace yonder::soft::shm

@@ -12,7 +12,7 @@ namespace yonder::soft::shm {
 namespace {
 
 constexpr std::uint32_t magic = 0x7973'686d;  // "yshm"
-constexpr std::uint8_t version = 1;           // Also of the lanes and the key table.
+constexpr std::uint8_t version = 2;           // Also of the lanes and the key table.
 constexpr std::size_t header_size = 34;
 constexpr std::size_t most_files = 3;
 

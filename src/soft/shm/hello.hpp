@@ -23,6 +23,8 @@ struct Hello {
   [[nodiscard]] std::vector<std::byte> encode() const;
   /// Throws `protocol`.
   static Hello decode(Bytes bytes);
+
+  bool operator==(const Hello&) const = default;
 };
 
 /// `files` are the key table, the arena and, in a request, the lanes.

@@ -79,7 +79,7 @@ struct Lane {
   /// Set by the lane's writer before it sleeps. Both sides use read-modify-write on it between changing the lanes
   /// and looking at them, so either the sleeper sees the change or the other side sees the sleeper.
   alignas(128) std::atomic<std::uint32_t> sleeps;
-  /// The key with which the writer is changing the reader's memory, or 0. See Visitor.
+  /// The key with which the writer is changing the reader's memory, or 0. See PeerWriter.
   alignas(128) std::atomic<std::uint32_t> held_key;
   /// Not 0 once the writer has ended the connection. Stored with seq_cst, against the reader's `held_key`.
   alignas(128) std::atomic<std::uint32_t> ended;

@@ -1,16 +1,18 @@
 #pragma once
 
-#include <unordered_map>
+#include <array>
+#include <memory>
 
 #include "soft/memory/key_table.hpp"
-#include "soft/memory/shared_memory.hpp"
+#include "soft/shm/mapping_cache.hpp"
 
 namespace yonder::soft::shm {
 
-/// The peer's keys and arena, mapped here. Whatever the table says, pointers stay inside those mappings.
+/// The peer's keys and arena, mapped here. Whatever the table says, pointers stay inside those mappings. A
+/// pointer is good until the next `look_up` or `drop_freed`.
 class PeerMemory {
  public:
-  PeerMemory(const Descriptor& keys, Descriptor arena);
+  PeerMemory(const Descriptor& keys, Descriptor arena, MappingCache& cache = MappingCache::get());
 
   /// Makes `view()` that of `key`, unless the key is not live.
   bool look_up(std::uint32_t key) noexcept { return view_.is(key) || load(key); }
@@ -32,18 +34,33 @@ class PeerMemory {
     return allowed ? start_ + offset : nullptr;
   }
 
+  /// Unmaps what the peer has freed. A change of key does this by itself; an idle connection has to call it.
+  void drop_freed() noexcept {
+    if (keys_->segments_freed.load(std::memory_order_relaxed) != swept_at_) [[unlikely]]
+      sweep();
+  }
+
  private:
+  /// A segment that was used lately. Changing between these takes no lock.
+  struct Held {
+    std::uint32_t key = 0;
+    std::shared_ptr<const Mapping> mapping;
+  };
+
   [[gnu::noinline]] bool load(std::uint32_t key) noexcept;
-  std::span<std::byte> map_segment();
+  std::span<std::byte> map_segment(std::uint32_t key);
+  void sweep() noexcept;
 
   KeyView view_;
   std::byte* start_ = nullptr;
   Access direct_rights_ = Access::none;
   std::uint64_t user_ = 0;
-  Mapping keys_;
-  Descriptor arena_;
-  std::unordered_map<std::uint64_t, Mapping> segments_;
-  std::uint64_t mapped_bytes_ = 0;
+  MappingCache* cache_;
+  std::shared_ptr<MappingCache::Domain> domain_;
+  const KeyTable* keys_;
+  std::uint64_t swept_at_ = 0;
+  std::array<Held, 4> held_;
+  std::size_t next_held_ = 0;
 };
 
 }  // namespace yonder::soft::shm

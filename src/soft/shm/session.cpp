@@ -22,7 +22,7 @@ Session::Session(Descriptor peer_socket, const Descriptor& lanes, bool connectin
       out(mapping_.as<Lanes>()[connecting ? 0 : 1]),
       in(mapping_.as<Lanes>()[connecting ? 1 : 0]) {}
 
-bool Session::holds(std::uint32_t key) const noexcept { return in.held_key.load() == key && !hung_up(socket); }
+bool Session::alive() const noexcept { return !hung_up(socket); }
 
 bool Session::gone() const noexcept { return ended_.load() && (in.held_key.load() == 0 || hung_up(socket)); }
 

@@ -10,11 +10,12 @@ using Lanes = std::array<Lane, 2>;
 
 /// The socket and the lanes of one connection. It outlives the wire while the peer is inside a copy. The socket
 /// carries only wake-ups, and its end shows the peer's death.
-class Session final : public Visitor {
+class Session final : public PeerWriter {
  public:
   Session(Descriptor peer_socket, const Descriptor& lanes, bool connecting);
 
-  [[nodiscard]] bool holds(std::uint32_t key) const noexcept override;
+  [[nodiscard]] std::uint32_t announced_key() const noexcept override { return in.held_key.load(); }
+  [[nodiscard]] bool alive() const noexcept override;
   [[nodiscard]] bool gone() const noexcept override;
 
   void wake_peer() const noexcept;

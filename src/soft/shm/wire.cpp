@@ -151,6 +151,7 @@ bool Wire::transmit() noexcept {
 }
 
 bool Wire::park() noexcept {
+  direct_.peer.drop_freed();
   duplex_.go_to_sleep();
   if (!poll()) return true;
   duplex_.wake_up();
@@ -187,7 +188,7 @@ void Wire::follow_peer_end() noexcept {
 bool Wire::close() noexcept {
   unwatch();
   duplex_.end();
-  pair_.domain().drop_visitor(*duplex_.session());
+  pair_.domain().drop_peer(*duplex_.session());
   return true;
 }
 

@@ -24,7 +24,7 @@ class Wire final : public soft::Wire {
   void on_receive_posted() noexcept override;
   void on_receive_overdue() noexcept override;
   bool close() noexcept override;
-  [[nodiscard]] std::weak_ptr<Visitor> visitor() const noexcept override { return duplex_.session(); }
+  [[nodiscard]] std::weak_ptr<PeerWriter> peer_writer() const noexcept override { return duplex_.session(); }
 
  private:
   static constexpr unsigned most_per_poll = 64;

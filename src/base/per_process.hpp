@@ -5,7 +5,7 @@
 
 #include "base/fork.hpp"
 
-namespace yonder::detail {
+namespace yonder {
 
 /// The process's one T, made on first use and never destroyed. A forked child gets a new one, locks included.
 template <class T>
@@ -22,4 +22,4 @@ T& per_process() {
   return (current.compare_exchange_strong(known, fresh.get()) ? fresh.release() : known)->object;
 }
 
-}  // namespace yonder::detail
+}  // namespace yonder
