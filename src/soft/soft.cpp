@@ -39,7 +39,7 @@ class Device final : public device::Device {
 
   /// IP multicast has sockets as members, not ports, so the host joins when a queue pair attaches.
   std::shared_ptr<device::Membership> join(const SocketAddress& group, const rdma::JoinOptions& options) override {
-    const Outlet checked(options.path);
+    const Egress checked(options.path);
     auto membership = std::make_shared<device::Membership>();
     membership->group = {.gid = rdma::Gid::of(group), .number = rdma::multicast_number};
     return membership;
@@ -61,7 +61,7 @@ class Engine final : public device::Engine {
   }
 
   std::shared_ptr<device::QueuePair> create_queue_pair(const device::QueuePairSetup& setup) override {
-    return std::make_shared<QueuePair>(reactor_, switchboard_, setup);
+    return std::make_shared<QueuePair>(reactor_, numbers_, setup);
   }
 
   std::shared_ptr<device::SharedReceiveQueue> create_shared_receive_queue(
@@ -98,7 +98,7 @@ class Engine final : public device::Engine {
 
  private:
   std::shared_ptr<Reactor> reactor_;
-  std::shared_ptr<Switchboard> switchboard_ = std::make_shared<Switchboard>();
+  std::shared_ptr<NumberAllocator> numbers_ = std::make_shared<NumberAllocator>();
 };
 
 }  // namespace

@@ -23,14 +23,18 @@ YONDER_TEST_GROUP(NoSharedMemory, Pair, on({Transport::shm}));
 YONDER_TEST_GROUP(ClosedConnections, Pair, on({Transport::iwarp}));
 
 /// As a sandbox does, for this thread and those that it starts.
+void filter_system_calls(std::span<sock_filter> steps) {
+  const sock_fprog program{static_cast<unsigned short>(steps.size()), steps.data()};
+  must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl");
+  must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), "seccomp");
+}
+
 void deny_system_call(std::uint32_t number, std::uint32_t error) {
   std::array<sock_filter, 4> steps{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-  const sock_fprog program{steps.size(), steps.data()};
-  must(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl");
-  must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), "seccomp");
+  filter_system_calls(steps);
 }
 
 void expect_writes_refused(End& client, const Remote& remote, std::size_t size) {
@@ -166,6 +170,27 @@ TEST_P(ClosedConnections, GiveTheirBuffersBack) {
     const auto deadline = Clock::now() + limit(5s);
     while (anonymous_bytes() + 4 * mib > open && Clock::now() < deadline) context.sleep(1ms).wait();
     EXPECT_LE(anonymous_bytes() + 4 * mib, open);
+  });
+}
+
+// Linux allows it with MSG_TRUNC, but valgrind reports it.
+TEST_P(ClosedConnections, NeverReceiveIntoANullBuffer) {
+  alone([] {
+    constexpr std::uint32_t buffer = offsetof(seccomp_data, args) + 8;
+    std::array<sock_filter, 8> steps{
+        {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_recvfrom, 0, 5), BPF_STMT(BPF_LD | BPF_W | BPF_ABS, buffer),
+         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 3), BPF_STMT(BPF_LD | BPF_W | BPF_ABS, buffer + 4),
+         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+    filter_system_calls(steps);
+    Context context;
+    Listener listener = context.listen(address_on(Transport::iwarp));
+    Connection client = context.connect(listener.address()).wait();
+    Connection server = listener.accept().wait();
+    server.send("unread").wait();
+    expect_success(client.close());
+    expect_success(server.closed());
   });
 }
 

@@ -5,7 +5,7 @@
 
 #include "connection/protocol/managed.hpp"
 #include "soft/iwarp/mpa.hpp"
-#include "soft/setup/introduction.hpp"
+#include "soft/setup/manual_hello.hpp"
 #include "soft/shm/hello.hpp"
 #include "soft/udp/header.hpp"
 #include "unit/rdmap_end.hpp"
@@ -50,9 +50,9 @@ void fuzz_endpoint(Bytes input) {
       [](const rdma::Endpoint& endpoint) { return endpoint.to_string(); });
 }
 
-void fuzz_introduction(Bytes input) {
-  const auto parsed = soft::Introduction::decode(input);
-  require(!parsed || soft::Introduction::decode(parsed->encode()) == parsed);
+void fuzz_manual_hello(Bytes input) {
+  const auto parsed = soft::ManualHello::decode(input);
+  require(!parsed || soft::ManualHello::decode(parsed->encode()) == parsed);
 }
 
 void fuzz_datagram(Bytes input) {
@@ -150,7 +150,7 @@ void fuzz_rdmap(Bytes input) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const std::map<std::string_view, void (*)(Bytes)> targets{
       {"address", fuzz_address},   {"datagram", fuzz_datagram},
-      {"endpoint", fuzz_endpoint}, {"introduction", fuzz_introduction},
+      {"endpoint", fuzz_endpoint}, {"manual_hello", fuzz_manual_hello},
       {"hello", fuzz_hello},       {"managed", fuzz_managed},
       {"mpa", fuzz_mpa},           {"rdmap", fuzz_rdmap},
       {"remote", fuzz_remote},     {"stream", fuzz_stream}};

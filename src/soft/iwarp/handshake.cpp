@@ -180,7 +180,7 @@ ListeningSocket listen(const SocketAddress& address) {
   return listening;
 }
 
-std::shared_ptr<soft::Request> greet(Descriptor& socket, std::vector<std::byte>& so_far) {
+std::shared_ptr<soft::Request> read_request(Descriptor& socket, std::vector<std::byte>& so_far) {
   std::optional<StartFrame> frame = read_frame(socket, so_far, false);
   if (!frame) return nullptr;
   const bool markers = frame->markers;
@@ -196,6 +196,6 @@ std::unique_ptr<soft::Dialer> dial(QueuePair& pair, const rdma::RouteOptions& ro
 
 }  // namespace
 
-const Protocol protocol{listen, greet, dial};
+const Protocol protocol{listen, read_request, dial};
 
 }  // namespace yonder::soft::iwarp

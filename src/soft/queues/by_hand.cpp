@@ -1,7 +1,7 @@
 // The states of a queue pair that has no link.
 #include "base/errors.hpp"
 #include "soft/queues/queue_pair.hpp"
-#include "soft/setup/meeting.hpp"
+#include "soft/setup/manual_connector.hpp"
 #include "soft/setup/socket.hpp"
 #include "soft/udp/wire.hpp"
 
@@ -26,39 +26,39 @@ Access right_for(rdma::Opcode opcode) noexcept {
 udp::Wire& QueuePair::datagrams() const noexcept { return static_cast<udp::Wire&>(*wire_); }
 
 void QueuePair::take_number(const device::QueuePairSetup& setup) {
-  const std::optional<Outlet> outlet = link_ ? std::nullopt : std::optional(Outlet(setup.options.path));
+  const std::optional<Egress> egress = link_ ? std::nullopt : std::optional(Egress(setup.options.path));
   const BiasedLock::Guard guard(lock_);
   try {
-    if (!outlet) {
-      number_.emplace(*switchboard_, switchboard_->find_number());
+    if (!egress) {
+      number_.emplace(*numbers_, numbers_->find_number());
     } else if (type == rdma::QueuePairType::datagram) {
-      open_datagram_wire(*outlet);
+      open_datagram_wire(*egress);
     } else {
-      Switchboard::Place place = switchboard_->find_place(*reactor_, outlet->listening, setup.options.transport);
-      number_.emplace(*switchboard_, place.number);
-      meeting_ = std::make_unique<Meeting>(*this, std::move(place));
+      NumberAllocator::Slot slot = numbers_->find_slot(*reactor_, egress->listening, setup.options.transport);
+      number_.emplace(*numbers_, slot.number);
+      connector_ = std::make_unique<ManualConnector>(*this, std::move(slot));
     }
   } catch (...) {
     number_.reset();
     throw;
   }
   queue_pair_number = number_->value;
-  if (!outlet) return;
-  local_ = locate(outlet->gid, queue_pair_number);
+  if (!egress) return;
+  local_ = locate(egress->gid, queue_pair_number);
   by_hand_ = {.psn = setup.options.psn.value_or(0),
               .queue_key = setup.options.queue_key,
               .confirms_sends = setup.options.confirm_sends && type == rdma::QueuePairType::reliable};
 }
 
-void QueuePair::open_datagram_wire(const Outlet& outlet) {
+void QueuePair::open_datagram_wire(const Egress& egress) {
   for (int attempt = 0; attempt < port_attempts; ++attempt) {
-    Descriptor socket = udp::open_own_socket(outlet);
+    Descriptor socket = udp::open_own_socket(egress);
     const std::uint16_t port = local_address_of(socket).port;
     require_usable_port(port);
     // Another queue pair may have the same port on another address.
-    if (!switchboard_->is_free(number_at(port, datagram_slot))) continue;
-    number_.emplace(*switchboard_, number_at(port, datagram_slot));
-    wire_ = std::make_unique<udp::Wire>(*this, outlet, std::move(socket));
+    if (!numbers_->is_free(number_at(port, datagram_slot))) continue;
+    number_.emplace(*numbers_, number_at(port, datagram_slot));
+    wire_ = std::make_unique<udp::Wire>(*this, egress, std::move(socket));
     return;
   }
   throw no_free_port();
@@ -66,7 +66,7 @@ void QueuePair::open_datagram_wire(const Outlet& outlet) {
 
 void QueuePair::take_link(const std::shared_ptr<device::Link>& link) {
   const BiasedLock::Guard guard(lock_);
-  meeting_.reset();
+  connector_.reset();
   adopt(link);
 }
 
@@ -104,20 +104,20 @@ void QueuePair::change_state(Phase to, const rdma::MoveOptions& options) {
 }
 
 void QueuePair::become_ready_to_receive(const rdma::MoveOptions& options) {
-  if (!meeting_) {
+  if (!connector_) {
     datagrams().open();
     state_ = State::ready;
     return;
   }
   memory_.limit_peer_to(options.access);
-  meeting_->begin(*options.peer, options);
+  connector_->begin(*options.peer, options);
   by_hand_.peer = options.peer;
   if (state_ == State::idle) state_ = State::connecting;
 }
 
 void QueuePair::reset() noexcept {
   let_go();
-  if (meeting_) wire_.reset();
+  if (connector_) wire_.reset();
   sends_.rewind();
   // One that came from a shared queue is not this queue pair's to forget.
   if (!shared_receives_) receives_.rewind();
@@ -130,7 +130,7 @@ void QueuePair::reset() noexcept {
   by_hand_.peer.reset();
 }
 
-void QueuePair::on_met(std::unique_ptr<Wire> wire, Transport by, const Introduction& theirs) noexcept {
+void QueuePair::on_connected_by_hand(std::unique_ptr<Wire> wire, Transport by, const ManualHello& theirs) noexcept {
   wire_ = std::move(wire);
   wire_->assume_soft_peer();
   transport = by;
@@ -158,10 +158,10 @@ Errc QueuePair::vet(const rdma::SendRequest& request) noexcept {
 void QueuePair::dispatch(std::uint64_t first) noexcept {
   if (first == sends_.tail()) return;
   if (state_ > State::ready) return flush({}, Errc::flushed);
-  if (state_ == State::connecting) return meeting_->urge(by_hand_.timeout);
+  if (state_ == State::connecting) return connector_->require_within(by_hand_.timeout);
   if (state_ == State::deserted) return give_up_sends();
   const bool reliable = type == rdma::QueuePairType::reliable;
-  if (meeting_ && by_hand_.psn != by_hand_.expected_psn) {
+  if (connector_ && by_hand_.psn != by_hand_.expected_psn) {
     return fail_first_request(make_error(Errc::protocol,
                                          "wrong PSN: it expects {:06x}, but this side starts at {:06x}",
                                          by_hand_.expected_psn, by_hand_.psn));

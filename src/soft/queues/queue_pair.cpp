@@ -2,7 +2,7 @@
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
-#include "soft/setup/meeting.hpp"
+#include "soft/setup/manual_connector.hpp"
 
 namespace yonder::soft {
 using rdma::EventType;
@@ -12,7 +12,7 @@ std::uint64_t QueuePair::next_serial() noexcept {
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
-QueuePair::QueuePair(std::shared_ptr<Reactor> reactor, std::shared_ptr<Switchboard> switchboard,
+QueuePair::QueuePair(std::shared_ptr<Reactor> reactor, std::shared_ptr<NumberAllocator> numbers,
                      const device::QueuePairSetup& setup)
     : reactor_(std::move(reactor)),
       lock_(reactor_->lock()),
@@ -26,7 +26,7 @@ QueuePair::QueuePair(std::shared_ptr<Reactor> reactor, std::shared_ptr<Switchboa
       receives_(shared_receives_ ? 1 : setup.limits.receive_depth,
                 shared_receives_ ? shared_receives_->limits.list_length : setup.limits.receive_list_length),
       memory_(domain_->keys(), serial_, reactor_->written()),
-      switchboard_(std::move(switchboard)) {
+      numbers_(std::move(numbers)) {
   type = setup.options.type;
   transport = setup.options.transport.value_or(Transport::iwarp);
   if (setup.link) adopt(setup.link);
@@ -44,7 +44,7 @@ QueuePair::~QueuePair() {
   let_go();
   wire_.reset();
   dialer_.reset();
-  meeting_.reset();
+  connector_.reset();
   number_.reset();
   overrun_timer_.cancel();
   began_.unlink();
@@ -123,7 +123,7 @@ void QueuePair::accept(const rdma::ConnectOptions& options) {
 }
 
 void QueuePair::establish(std::unique_ptr<Wire> wire, std::vector<std::byte> private_data) noexcept {
-  if (meeting_) return meeting_->on_answer(std::move(wire), private_data);
+  if (connector_) return connector_->on_answer(std::move(wire), private_data);
   timer_.cancel();
   wire_ = std::move(wire);
   state_ = State::ready;
@@ -134,7 +134,7 @@ void QueuePair::establish(std::unique_ptr<Wire> wire, std::vector<std::byte> pri
 }
 
 void QueuePair::on_rejected(std::vector<std::byte> private_data) noexcept {
-  if (meeting_) {
+  if (connector_) {
     try {
       return on_dial_failed({Errc::rejected, printable(as_text(private_data))});
     } catch (...) {
@@ -146,7 +146,7 @@ void QueuePair::on_rejected(std::vector<std::byte> private_data) noexcept {
 }
 
 void QueuePair::on_dial_failed(const Error& error) noexcept {
-  if (meeting_) return meeting_->on_dial_failed(error);
+  if (connector_) return connector_->on_dial_failed(error);
   const bool falls_back = redial_ && redial_->alternates && transport == Transport::shm;
   const bool waits = redial_ && error.code() == Errc::refused && Clock::now() < redial_->last_chance;
   if (!falls_back && !waits) return halt(error);
@@ -178,14 +178,14 @@ void QueuePair::stop(const Error& error, std::optional<std::uint64_t> culprit) n
   if (state_ == State::deserted) return;
   const Errc code = code_of(error);
   const bool peer_left = code == Errc::closed || code == Errc::peer_lost || code == Errc::peer_silent;
-  meeting_&& ready() && peer_left && !culprit ? desert(error) : halt(error, culprit);
+  connector_&& ready() && peer_left && !culprit ? desert(error) : halt(error, culprit);
 }
 
 bool QueuePair::let_go() noexcept {
   plain_ = false;
   marks_.reset();
   end_waiting();
-  if (meeting_) meeting_->end();
+  if (connector_) connector_->end();
   if (dialer_) dialer_->close();
   redial_timer_.cancel();
   return !ready() || wire_->close();

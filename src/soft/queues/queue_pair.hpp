@@ -4,8 +4,8 @@
 #include "soft/queues/shared_receive_queue.hpp"
 #include "soft/queues/wire.hpp"
 #include "soft/queues/work.hpp"
-#include "soft/setup/introduction.hpp"
-#include "soft/setup/switchboard.hpp"
+#include "soft/setup/manual_hello.hpp"
+#include "soft/setup/number_allocator.hpp"
 
 namespace yonder::soft {
 
@@ -17,7 +17,7 @@ class Wire;
 /// by_hand.cpp.
 class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue> {
  public:
-  QueuePair(std::shared_ptr<Reactor> reactor, std::shared_ptr<Switchboard> switchboard,
+  QueuePair(std::shared_ptr<Reactor> reactor, std::shared_ptr<NumberAllocator> numbers,
             const device::QueuePairSetup& setup);
   ~QueuePair() override;
 
@@ -58,8 +58,7 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
   void establish(std::unique_ptr<Wire> wire, std::vector<std::byte> private_data) noexcept;
   void on_rejected(std::vector<std::byte> private_data) noexcept;
   void on_dial_failed(const Error& error) noexcept;
-  /// How a meeting ends.
-  void on_met(std::unique_ptr<Wire> wire, Transport by, const Introduction& theirs) noexcept;
+  void on_connected_by_hand(std::unique_ptr<Wire> wire, Transport by, const ManualHello& theirs) noexcept;
   void fail_first_request(const Error& cause) noexcept;
 
   /// Closes the wire, and flushes both queues. The send request numbered `culprit` completes with the error's code
@@ -155,7 +154,7 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
 
   // by_hand.cpp
   void take_number(const device::QueuePairSetup& setup);
-  void open_datagram_wire(const Outlet& outlet);
+  void open_datagram_wire(const Egress& egress);
   [[nodiscard]] udp::Wire& datagrams() const noexcept;
   void become_ready_to_receive(const rdma::MoveOptions& options);
   void reset() noexcept;
@@ -187,11 +186,11 @@ class QueuePair final : public device::QueuePair, public Hook<SharedReceiveQueue
   std::unique_ptr<std::byte[]> send_lists_;
   std::size_t send_list_stride_;
 
-  const std::shared_ptr<Switchboard> switchboard_;
-  std::optional<Switchboard::Number> number_;
+  const std::shared_ptr<NumberAllocator> numbers_;
+  std::optional<NumberAllocator::Number> number_;
   std::shared_ptr<Link> link_;
   std::unique_ptr<Dialer> dialer_;
-  std::unique_ptr<Meeting> meeting_;  ///< For the connected types, without a link.
+  std::unique_ptr<ManualConnector> connector_;  ///< For the connected types, without a link.
   ByHand by_hand_;
   rdma::Drops drops_;
   SocketAddress local_;

@@ -92,7 +92,7 @@ struct Protocol {
   ListeningSocket (*listen)(const SocketAddress& address);
   /// Reads from a new peer. It returns null until the request is whole, then takes the socket. It throws to drop
   /// it.
-  std::shared_ptr<Request> (*greet)(Descriptor& socket, std::vector<std::byte>& so_far);
+  std::shared_ptr<Request> (*read_request)(Descriptor& socket, std::vector<std::byte>& so_far);
   std::unique_ptr<Dialer> (*dial)(QueuePair& pair, const rdma::RouteOptions& route,
                                   const rdma::ConnectOptions& options);
 };

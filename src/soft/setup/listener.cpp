@@ -56,7 +56,7 @@ class Acceptor final : public Source {
     void on_ready(std::uint32_t /*events*/) noexcept override {
       try {
         unwatch();
-        const auto request = acceptor_.protocol_.greet(socket_, so_far_);
+        const auto request = acceptor_.protocol_.read_request(socket_, so_far_);
         if (!request) return watch(socket_, EPOLLIN);
         refusal_ ? request->reject(as_bytes(refusal_->what())) : acceptor_.take_(request);
       } catch (...) {

@@ -75,7 +75,7 @@ void check_port(const rdma::Path& path) {
   }
 }
 
-Outlet::Outlet(const rdma::Path& path) : listening{.ipv6 = true}, hop_limit(path.hop_limit) {
+Egress::Egress(const rdma::Path& path) : listening{.ipv6 = true}, hop_limit(path.hop_limit) {
   check_port(path);
   const std::vector<rdma::GidEntry> gids = describe_port().gids;
   if (gids.empty()) throw Error(Errc::no_device, "the host has no IP address; bring up loopback at least");

@@ -33,9 +33,9 @@ rdma::PortAttributes describe_port();
 /// Throws if the path asks for a port or LID that is not there.
 void check_port(const rdma::Path& path);
 
-/// What a `Path` chooses.
-struct Outlet {
-  explicit Outlet(const rdma::Path& path);
+/// The local address and interface that a `Path` chooses.
+struct Egress {
+  explicit Egress(const rdma::Path& path);
 
   rdma::Gid gid;
   SocketAddress listening;  ///< The GID's address, or the wildcard.

@@ -74,7 +74,7 @@ void send_refusal(const Descriptor& socket, Hello::Type type, Bytes data) noexce
   }
 }
 
-Hello introduce(Hello::Type type, QueuePair& pair, Bytes private_data) {
+Hello make_hello(Hello::Type type, QueuePair& pair, Bytes private_data) {
   return {type, has_barrier(Reach::host), pair.serial(), pair.peer, {private_data.begin(), private_data.end()}};
 }
 
@@ -138,7 +138,7 @@ class Request final : public soft::Request {
     PendingSession pending(pair, std::move(socket_), files[2], false);
     auto wire = pending.make_wire(hello_, files);
     const std::array ours{pair.domain().key_file().get(), pair.domain().arena_file().get()};
-    send_hello(pending.socket(), introduce(Hello::Type::accept, pair, options.private_data), ours);
+    send_hello(pending.socket(), make_hello(Hello::Type::accept, pair, options.private_data), ours);
     pending.complete();
     return wire;
   }
@@ -152,7 +152,7 @@ class Request final : public soft::Request {
 class Dialer final : public soft::Dialer {
  public:
   Dialer(QueuePair& pair, Bytes private_data)
-      : soft::Dialer(pair.reactor()), pair_(pair), hello_(introduce(Hello::Type::request, pair, private_data)) {
+      : soft::Dialer(pair.reactor()), pair_(pair), hello_(make_hello(Hello::Type::request, pair, private_data)) {
     SocketAddress local = pair.peer;
     local.port = 0;
     pair.set_local_address(local);
@@ -243,7 +243,7 @@ ListeningSocket listen(const SocketAddress& address) {
   return listening;
 }
 
-std::shared_ptr<soft::Request> greet(Descriptor& socket, std::vector<std::byte>& /*so_far*/) {
+std::shared_ptr<soft::Request> read_request(Descriptor& socket, std::vector<std::byte>& /*so_far*/) {
   try {
     const ucred peer = require_own_user(socket);
     std::vector<Descriptor> files;
@@ -271,6 +271,6 @@ std::unique_ptr<soft::Dialer> dial(QueuePair& pair, const rdma::RouteOptions& ro
 
 }  // namespace
 
-const Protocol protocol{listen, greet, dial};
+const Protocol protocol{listen, read_request, dial};
 
 }  // namespace yonder::soft::shm

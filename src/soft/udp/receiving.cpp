@@ -44,7 +44,7 @@ bool Wire::deliver(Bytes packet, const sockaddr* sender) noexcept {
 
   constexpr std::size_t udp_header_size = 8;
   const device::RoutingHeader routing =
-      device::make_routing_header(rdma::Gid::of(from_native(sender)), read_from_.value_or(outlet_.gid),
+      device::make_routing_header(rdma::Gid::of(from_native(sender)), read_from_.value_or(egress_.gid),
                                   static_cast<std::uint16_t>(udp_header_size + packet.size()));
   MemoryView& memory = pair_.memory();
   if (memory.scatter(receive->local, 0, routing) && memory.scatter(receive->local, routing.size(), payload)) {

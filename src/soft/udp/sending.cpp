@@ -41,7 +41,7 @@ Errc Wire::address(const rdma::SendRequest& request) noexcept {
 
 std::optional<SocketAddress> Wire::socket_of(const Addressee& addressee) const noexcept {
   if (addressee.gid.is_multicast()) {
-    if (addressee.number == rdma::multicast_number) return group_address(outlet_, addressee.gid);
+    if (addressee.number == rdma::multicast_number) return group_address(egress_, addressee.gid);
   } else if (port_of(addressee.number) >= lowest_port && slot_of(addressee.number) == datagram_slot) {
     return locate(addressee.gid, addressee.number);
   }

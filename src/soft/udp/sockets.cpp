@@ -16,33 +16,33 @@ namespace {
 /// The kernel lowers it to net.core.rmem_max.
 constexpr int wanted_receive_buffer = 4 << 20;
 
-ip_mreqn ipv4_request(const Outlet& outlet, const SocketAddress& group) noexcept {
+ip_mreqn ipv4_request(const Egress& egress, const SocketAddress& group) noexcept {
   ip_mreqn request{};
   std::memcpy(&request.imr_multiaddr, group.ip.data(), sizeof(in_addr));
-  if (const SocketAddress own = outlet.gid.address(); !own.ipv6) {
+  if (const SocketAddress own = egress.gid.address(); !own.ipv6) {
     std::memcpy(&request.imr_address, own.ip.data(), sizeof(in_addr));
   }
-  request.imr_ifindex = static_cast<int>(if_nametoindex(outlet.interface.c_str()));
+  request.imr_ifindex = static_cast<int>(if_nametoindex(egress.interface.c_str()));
   return request;
 }
 
 }  // namespace
 
-Descriptor open_own_socket(const Outlet& outlet) {
-  Descriptor socket = bind_port(outlet.listening, SOCK_DGRAM);
+Descriptor open_own_socket(const Egress& egress) {
+  Descriptor socket = bind_port(egress.listening, SOCK_DGRAM);
   set_option(socket, SOL_SOCKET, SO_RCVBUF, wanted_receive_buffer);
   // Those of a family that the socket does not have fail, and are not needed.
-  const ip_mreqn way = ipv4_request(outlet, {});
+  const ip_mreqn way = ipv4_request(egress, {});
   setsockopt(socket.get(), IPPROTO_IP, IP_MULTICAST_IF, &way, sizeof(way));
-  set_option(socket, IPPROTO_IP, IP_MULTICAST_TTL, outlet.hop_limit);
+  set_option(socket, IPPROTO_IP, IP_MULTICAST_TTL, egress.hop_limit);
   set_option(socket, IPPROTO_IPV6, IPV6_MULTICAST_IF, way.imr_ifindex);
-  set_option(socket, IPPROTO_IPV6, IPV6_MULTICAST_HOPS, outlet.hop_limit);
+  set_option(socket, IPPROTO_IPV6, IPV6_MULTICAST_HOPS, egress.hop_limit);
   return socket;
 }
 
-Descriptor open_group_socket(const Outlet& outlet, const rdma::Gid& group) {
-  SocketAddress address = group_address(outlet, group);
-  const ip_mreqn ipv4 = ipv4_request(outlet, address);
+Descriptor open_group_socket(const Egress& egress, const rdma::Gid& group) {
+  SocketAddress address = group_address(egress, group);
+  const ip_mreqn ipv4 = ipv4_request(egress, address);
   ipv6_mreq ipv6{{}, static_cast<unsigned>(ipv4.imr_ifindex)};
   std::memcpy(&ipv6.ipv6mr_multiaddr, address.ip.data(), sizeof(in6_addr));
   if (address.ipv6) address.scope = ipv6.ipv6mr_interface;
@@ -57,14 +57,14 @@ Descriptor open_group_socket(const Outlet& outlet, const rdma::Gid& group) {
       (address.ipv6 ? setsockopt(socket.get(), IPPROTO_IPV6, IPV6_JOIN_GROUP, &ipv6, sizeof(ipv6))
                     : setsockopt(socket.get(), IPPROTO_IP, IP_ADD_MEMBERSHIP, &ipv4, sizeof(ipv4))) != 0) {
     const int number = errno;
-    throw system_error(fmt::format("cannot join group {} on {}", address.to_string(), outlet.interface), number);
+    throw system_error(fmt::format("cannot join group {} on {}", address.to_string(), egress.interface), number);
   }
   return socket;
 }
 
-SocketAddress group_address(const Outlet& outlet, const rdma::Gid& group) noexcept {
+SocketAddress group_address(const Egress& egress, const rdma::Gid& group) noexcept {
   SocketAddress address = group.address();
-  if (address.ipv6 && !outlet.gid.address().ipv6) {
+  if (address.ipv6 && !egress.gid.address().ipv6) {
     std::uint32_t hash = 0;
     for (const std::uint8_t byte : group.bytes) hash = hash * 31 + byte;
     // The scope of one organisation: RFC 2365, 6.2.

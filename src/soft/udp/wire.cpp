@@ -10,10 +10,10 @@ constexpr std::size_t packets_of_a_stream = 64;
 
 }  // namespace
 
-Wire::Wire(QueuePair& pair, Outlet outlet, Descriptor socket)
+Wire::Wire(QueuePair& pair, Egress egress, Descriptor socket)
     : soft::Wire(pair.reactor()),
       pair_(pair),
-      outlet_(std::move(outlet)),
+      egress_(std::move(egress)),
       addressees_(std::make_unique<Addressee[]>(pair.sends().places())),
       longest_segment_(can_segment(socket) ? slot_size : 0) {
   for (std::size_t i = 0; i < batch; ++i) {
@@ -35,7 +35,7 @@ bool Wire::close() noexcept {
 
 void Wire::attach(const rdma::Gid& group) {
   if (std::ranges::find(inlets_, group, &Inlet::group) != inlets_.end()) return;
-  inlets_.emplace_back(*this, open_group_socket(outlet_, group), group);
+  inlets_.emplace_back(*this, open_group_socket(egress_, group), group);
 }
 
 void Wire::detach(const rdma::Gid& group) {

@@ -16,7 +16,7 @@ namespace yonder::soft::udp {
 /// sending.cpp.
 class Wire final : public soft::Wire {
  public:
-  Wire(QueuePair& pair, Outlet outlet, Descriptor socket);
+  Wire(QueuePair& pair, Egress egress, Descriptor socket);
 
   /// Starts to deliver. What came before is dropped.
   void open() noexcept;
@@ -105,7 +105,7 @@ class Wire final : public soft::Wire {
   void give_up(std::uint32_t requests) noexcept;
 
   QueuePair& pair_;
-  const Outlet outlet_;
+  const Egress egress_;
 
   const std::unique_ptr<Batch> in_ = std::make_unique_for_overwrite<Batch>();
   std::size_t read_ = 0;  ///< The packets in the batch, and how many of them are dealt with.

@@ -1,4 +1,4 @@
-#include "soft/setup/meeting.hpp"
+#include "soft/setup/manual_connector.hpp"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -27,38 +27,38 @@ std::unique_ptr<Wire> loop_back(QueuePair& pair) {
 
 }  // namespace
 
-Meeting::Meeting(QueuePair& pair, Switchboard::Place place) noexcept
-    : pair_(pair), port_(std::move(place.shared)), ours_{.from = place.number} {
+ManualConnector::ManualConnector(QueuePair& pair, NumberAllocator::Slot slot) noexcept
+    : pair_(pair), port_(std::move(slot.shared)), ours_{.from = slot.number} {
   port_->slots[slot_of(ours_.from)] = this;
 }
 
-Meeting::~Meeting() { port_->slots[slot_of(ours_.from)] = nullptr; }
+ManualConnector::~ManualConnector() { port_->slots[slot_of(ours_.from)] = nullptr; }
 
-void Meeting::begin(const rdma::Endpoint& peer, const rdma::MoveOptions& options) {
+void ManualConnector::begin(const rdma::Endpoint& peer, const rdma::MoveOptions& options) {
   ours_ = {pair_.type, ours_.from, peer.number, peer.psn, options.access, KeyIssuer::random_secret().front()};
   peer_ = peer;
   tuning_ = options.tuning;
   pair_.peer = locate(peer.gid, peer.number);
-  if (!answer_waiting_caller()) dial(port_->transport.value_or(Transport::shm));
+  if (!accept_pending()) dial(port_->transport.value_or(Transport::shm));
 }
 
-void Meeting::urge(std::chrono::milliseconds timeout) noexcept {
+void ManualConnector::require_within(std::chrono::milliseconds timeout) noexcept {
   if (!deadline_.pending()) pair_.reactor().set_timer(deadline_, timeout_ = timeout);
   if (stage_ == Stage::listening) dial(port_->transport.value_or(Transport::shm));
 }
 
-void Meeting::end() noexcept {
+void ManualConnector::end() noexcept {
   stage_ = Stage::closed;
-  hang_up();
+  close_dialer();
   deadline_.cancel();
 }
 
-void Meeting::hang_up() noexcept {
+void ManualConnector::close_dialer() noexcept {
   if (dialer_) dialer_->close();
   failure_timer_.cancel();
 }
 
-void Meeting::dial(Transport transport) noexcept {
+void ManualConnector::dial(Transport transport) noexcept {
   stage_ = Stage::dialing;
   dialed_ = transport;
   dialer_.reset();
@@ -72,13 +72,13 @@ void Meeting::dial(Transport transport) noexcept {
   }
 }
 
-void Meeting::on_dial_failed(const Error& error) noexcept {
-  hang_up();
+void ManualConnector::on_dial_failed(const Error& error) noexcept {
+  close_dialer();
   failure_ = error;
   pair_.reactor().set_timer(failure_timer_, {});
 }
 
-void Meeting::after_failure() noexcept {
+void ManualConnector::after_failure() noexcept {
   const Error cause = *failure_;
   log::write(log::Area::connection, log::Level::debug, "queue pair {:#x} did not reach {:#x} by {}: {}", ours_.from,
              ours_.to, to_string(dialed_), cause.what());
@@ -86,13 +86,13 @@ void Meeting::after_failure() noexcept {
     return dial(Transport::iwarp);
   }
   stage_ = Stage::listening;
-  if (answer_waiting_caller() || !deadline_.pending()) return;
+  if (accept_pending() || !deadline_.pending()) return;
   if (cause.code() != Errc::refused) return pair_.fail_first_request(cause);
   pair_.fail_first_request(
       {Errc::refused, "nothing listens there; the endpoint is mistyped, or its queue pair is gone"});
 }
 
-void Meeting::on_deadline() noexcept {
+void ManualConnector::on_deadline() noexcept {
   pair_.fail_first_request(
       make_error(Errc::timed_out,
                  "no answer in {} ms; it is not ready to receive, its host or program is not running, or the "
@@ -100,22 +100,25 @@ void Meeting::on_deadline() noexcept {
                  timeout_.count()));
 }
 
-void Meeting::on_request(Caller caller) {
-  const Introduction& theirs = caller.introduction;
-  if (stage_ != Stage::closed && !is_peer(caller)) return;
-  if (stage_ == Stage::dialing && theirs.lot == ours_.lot) return meet(loop_back(pair_), Transport::iwarp, ours_);
-  // The request that lost the draw, late. Any other is from a peer that has been reset, and waits for our reset.
-  if (stage_ == Stage::met && theirs.lot == their_lot_) return;
-  const bool yields = stage_ == Stage::listening || (stage_ == Stage::dialing && theirs.lot > ours_.lot);
-  if (yields && !caller.request->abandoned() && answer(caller)) return;
-  if (callers_.size() == most_callers) callers_.erase(callers_.begin());
-  callers_.push_back(std::move(caller));
+void ManualConnector::on_request(Incoming incoming) {
+  const ManualHello& theirs = incoming.hello;
+  if (stage_ != Stage::closed && !is_peer(incoming)) return;
+  if (stage_ == Stage::dialing && theirs.tie_breaker == ours_.tie_breaker)
+    return establish(loop_back(pair_), Transport::iwarp, ours_);
+  // The request that lost the tie-break, arriving late. Any other is from a peer that has been reset, and waits for
+  // our reset.
+  if (stage_ == Stage::established && theirs.tie_breaker == their_tie_breaker_) return;
+  const bool yields =
+      stage_ == Stage::listening || (stage_ == Stage::dialing && theirs.tie_breaker > ours_.tie_breaker);
+  if (yields && !incoming.request->abandoned() && accept(incoming)) return;
+  if (pending_.size() == most_pending) pending_.erase(pending_.begin());
+  pending_.push_back(std::move(incoming));
 }
 
-bool Meeting::is_peer(const Caller& caller) const noexcept {
-  const Introduction& theirs = caller.introduction;
+bool ManualConnector::is_peer(const Incoming& incoming) const noexcept {
+  const ManualHello& theirs = incoming.hello;
   const auto refuse = [&](const Error& why) {
-    caller.request->reject(as_bytes(why.what()));
+    incoming.request->reject(as_bytes(why.what()));
     return false;
   };
   if (theirs.from != ours_.to) {
@@ -125,48 +128,50 @@ bool Meeting::is_peer(const Caller& caller) const noexcept {
     return refuse(
         make_error(Errc::rejected, "its type is {}, not {}", to_string(ours_.type), to_string(theirs.type)));
   }
-  return theirs.lot != ours_.lot || port_->transport != Transport::shm ||
+  return theirs.tie_breaker != ours_.tie_breaker || port_->transport != Transport::shm ||
          refuse({Errc::rejected, "shm cannot connect a queue pair to itself"});
 }
 
-bool Meeting::answer_waiting_caller() noexcept {
-  while (!callers_.empty()) {
-    const Caller caller = std::move(callers_.back());
-    callers_.pop_back();
-    if (!caller.request->abandoned() && is_peer(caller) && answer(caller)) return true;
+bool ManualConnector::accept_pending() noexcept {
+  while (!pending_.empty()) {
+    const Incoming incoming = std::move(pending_.back());
+    pending_.pop_back();
+    if (!incoming.request->abandoned() && is_peer(incoming) && accept(incoming)) return true;
   }
   return false;
 }
 
-bool Meeting::answer(const Caller& caller) noexcept {
+bool ManualConnector::accept(const Incoming& incoming) noexcept {
   try {
-    caller.request->tuning = tuning_;
-    meet(caller.request->accept(pair_, {.private_data = ours_.encode()}), caller.request->transport,
-         caller.introduction);
+    incoming.request->tuning = tuning_;
+    establish(incoming.request->accept(pair_, {.private_data = ours_.encode()}), incoming.request->transport,
+              incoming.hello);
     return true;
   } catch (...) {
     log::write(log::Area::connection, log::Level::info, "queue pair {:#x} cannot answer its peer: {}", ours_.from,
                current_error().what());
-    caller.request->reject({});
+    incoming.request->reject({});
     return false;
   }
 }
 
-void Meeting::on_answer(std::unique_ptr<Wire> wire, Bytes private_data) noexcept {
-  const std::optional<Introduction> theirs = Introduction::decode(private_data);
+void ManualConnector::on_answer(std::unique_ptr<Wire> wire, Bytes private_data) noexcept {
+  const std::optional<ManualHello> theirs = ManualHello::decode(private_data);
   if (theirs && theirs->from == ours_.to && theirs->to == ours_.from)
-    return meet(std::move(wire), dialed_, *theirs);
+    return establish(std::move(wire), dialed_, *theirs);
   wire->close();
   on_dial_failed({Errc::protocol, "what answers there is not that queue pair"});
 }
 
-void Meeting::meet(std::unique_ptr<Wire> wire, Transport transport, const Introduction& theirs) noexcept {
+void ManualConnector::establish(std::unique_ptr<Wire> wire, Transport transport,
+                                const ManualHello& theirs) noexcept {
   end();
-  stage_ = Stage::met;
-  their_lot_ = theirs.lot;
-  std::erase_if(callers_,
-                [&](const Caller& caller) { return caller.introduction.lot == their_lot_ || !is_peer(caller); });
-  pair_.on_met(std::move(wire), transport, theirs);
+  stage_ = Stage::established;
+  their_tie_breaker_ = theirs.tie_breaker;
+  std::erase_if(pending_, [&](const Incoming& incoming) {
+    return incoming.hello.tie_breaker == their_tie_breaker_ || !is_peer(incoming);
+  });
+  pair_.on_connected_by_hand(std::move(wire), transport, theirs);
 }
 
 }  // namespace yonder::soft

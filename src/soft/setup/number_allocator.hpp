@@ -7,7 +7,7 @@
 
 namespace yonder::soft {
 
-class Meeting;
+class ManualConnector;
 
 /// One port on which peers ask for up to `last_slot` queue pairs. It closes with the last of them.
 class SharedPort {
@@ -18,7 +18,7 @@ class SharedPort {
   const SocketAddress address;
   const std::optional<Transport> transport;
   std::uint16_t port = 0;
-  std::array<Meeting*, 256> slots{};
+  std::array<ManualConnector*, 256> slots{};
   /// Slots are taken in turn, so that the endpoint of a queue pair that has gone does not lead to the next one.
   std::uint32_t latest_slot = 0;
 
@@ -29,23 +29,25 @@ class SharedPort {
 };
 
 /// Gives the queue pairs of one engine their numbers, no two the same. Callers hold the reactor's lock.
-class Switchboard {
+class NumberAllocator {
  public:
-  /// Keeps a number taken. It must not outlive the switchboard.
+  /// Keeps a number taken. It must not outlive the allocator.
   class Number {
    public:
-    Number(Switchboard& board, std::uint32_t number) : value(number), board_(board) { board.taken_.insert(number); }
+    Number(NumberAllocator& allocator, std::uint32_t number) : value(number), allocator_(allocator) {
+      allocator.taken_.insert(number);
+    }
     Number(const Number&) = delete;
     Number& operator=(const Number&) = delete;
-    ~Number() { board_.taken_.erase(value); }
+    ~Number() { allocator_.taken_.erase(value); }
 
     const std::uint32_t value;
 
    private:
-    Switchboard& board_;
+    NumberAllocator& allocator_;
   };
 
-  struct Place {
+  struct Slot {
     std::shared_ptr<SharedPort> shared;
     std::uint32_t number;
   };
@@ -53,7 +55,7 @@ class Switchboard {
   [[nodiscard]] bool is_free(std::uint32_t number) const noexcept { return !taken_.contains(number); }
   /// A free number for a queue pair that has a link, and one for a queue pair that peers have to find.
   std::uint32_t find_number();
-  Place find_place(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only);
+  Slot find_slot(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only);
 
  private:
   std::optional<std::uint32_t> find_number_in(SharedPort& shared) const noexcept;

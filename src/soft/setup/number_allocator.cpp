@@ -1,9 +1,9 @@
-#include "soft/setup/switchboard.hpp"
+#include "soft/setup/number_allocator.hpp"
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "soft/setup/listener.hpp"
-#include "soft/setup/meeting.hpp"
+#include "soft/setup/manual_connector.hpp"
 
 namespace yonder::soft {
 
@@ -28,14 +28,14 @@ SharedPort::SharedPort(Reactor& reactor, const SocketAddress& listening, std::op
 }
 
 void SharedPort::on_request(const std::shared_ptr<Request>& request) {
-  const std::optional<Introduction> theirs = Introduction::decode(request->private_data);
+  const std::optional<ManualHello> theirs = ManualHello::decode(request->private_data);
   if (!theirs) return request->reject(as_bytes("this port is for queue pairs that are connected by hand"));
-  Meeting* meeting = port_of(theirs->to) == port ? slots[slot_of(theirs->to)] : nullptr;
-  if (meeting == nullptr) return request->reject(as_bytes("no queue pair there has that number"));
-  meeting->on_request({request, *theirs});
+  ManualConnector* connector = port_of(theirs->to) == port ? slots[slot_of(theirs->to)] : nullptr;
+  if (connector == nullptr) return request->reject(as_bytes("no queue pair there has that number"));
+  connector->on_request({request, *theirs});
 }
 
-std::uint32_t Switchboard::find_number() {
+std::uint32_t NumberAllocator::find_number() {
   // Numbers 0 and 1 have a meaning of their own on InfiniBand.
   constexpr std::uint32_t first = 2;
   constexpr std::uint32_t count = number_at(lowest_port, 0) - first;
@@ -46,7 +46,7 @@ std::uint32_t Switchboard::find_number() {
   throw make_error(Errc::limit_reached, "an engine has at most {} soft queue pairs with links", count);
 }
 
-std::optional<std::uint32_t> Switchboard::find_number_in(SharedPort& shared) const noexcept {
+std::optional<std::uint32_t> NumberAllocator::find_number_in(SharedPort& shared) const noexcept {
   for (std::uint32_t tried = 0; tried < last_slot; ++tried) {
     shared.latest_slot = shared.latest_slot % last_slot + 1;
     if (const std::uint32_t number = number_at(shared.port, shared.latest_slot); is_free(number)) return number;
@@ -54,8 +54,8 @@ std::optional<std::uint32_t> Switchboard::find_number_in(SharedPort& shared) con
   return {};
 }
 
-Switchboard::Place Switchboard::find_place(Reactor& reactor, const SocketAddress& listening,
-                                           std::optional<Transport> only) {
+NumberAllocator::Slot NumberAllocator::find_slot(Reactor& reactor, const SocketAddress& listening,
+                                                 std::optional<Transport> only) {
   std::erase_if(ports_, [](const auto& shared) { return shared.expired(); });
   for (auto known = ports_.rbegin(); known != ports_.rend(); ++known) {
     const std::shared_ptr<SharedPort> shared = known->lock();
