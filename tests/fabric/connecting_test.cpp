@@ -236,9 +236,9 @@ TEST_P(SoftByHand, ManyPairsThatConnectAtOnceGetOneConnectionEachAndLeaveNothing
       }
     }
     for (std::size_t i = 0; i < 2 * couples; ++i) node.expect(node.receives, 0);
-    // An end has a socket, and on shm the peer's memory.
+    // An end has a socket, and on shm all share one descriptor of the peer's memory.
     node.serve_until([&] {
-      return open_descriptors() == unconnected + 2 * couples * (node.transport == Transport::shm ? 2 : 1);
+      return open_descriptors() == unconnected + 2 * couples + (node.transport == Transport::shm ? 1 : 0);
     });
     for (QueuePair* pair : pairs) node.destroy(*pair);
     node.serve_until([&] { return open_descriptors() == before; });
