@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "soft/iwarp/handshake.hpp"
-#include "soft/queues/queue_pair.hpp"
+#include "soft/queues/manual_queue_pair.hpp"
 #include "soft/setup/listener.hpp"
 #include "soft/shm/handshake.hpp"
 
@@ -61,6 +61,7 @@ class Engine final : public device::Engine {
   }
 
   std::shared_ptr<device::QueuePair> create_queue_pair(const device::QueuePairSetup& setup) override {
+    if (!setup.link) return std::make_shared<ManualQueuePair>(reactor_, numbers_, setup);
     return std::make_shared<QueuePair>(reactor_, numbers_, setup);
   }
 

@@ -51,7 +51,7 @@ void LingeringClose::on_tick() noexcept {
 }
 
 void LingeringClose::finish(std::optional<Error> error) noexcept {
-  if (const auto pair = pair_.lock()) pair->on_parted(std::move(error));
+  if (const auto pair = pair_.lock()) pair->on_closed(std::move(error));
   reactor_.discard(*this);
 }
 

@@ -2,56 +2,60 @@
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
-#include "soft/setup/manual_connector.hpp"
 
 namespace yonder::soft {
+namespace {
+
 using rdma::EventType;
 
-std::uint64_t QueuePair::next_serial() noexcept {
+std::uint64_t next_serial() noexcept {
   static std::atomic<std::uint64_t> last = 0;
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
+}  // namespace
+
 QueuePair::QueuePair(std::shared_ptr<Reactor> reactor, std::shared_ptr<NumberAllocator> numbers,
                      const device::QueuePairSetup& setup)
-    : reactor_(std::move(reactor)),
+    : WorkQueues(std::move(reactor), setup),
       lock_(reactor_->lock()),
+      numbers_(std::move(numbers)),
       domain_(std::static_pointer_cast<ProtectionDomain>(setup.domain)),
-      shared_receives_(std::static_pointer_cast<SharedReceiveQueue>(setup.shared_receives)),
-      send_completions_(std::static_pointer_cast<CompletionQueue>(setup.sends), setup.limits.send_depth),
-      receive_completions_(std::static_pointer_cast<CompletionQueue>(setup.receives), setup.limits.receive_depth),
       serial_(next_serial()),
       tag_(setup.tag),
-      sends_(setup.limits.send_depth),
-      receives_(shared_receives_ ? 1 : setup.limits.receive_depth,
-                shared_receives_ ? shared_receives_->limits.list_length : setup.limits.receive_list_length),
-      memory_(domain_->keys(), serial_, reactor_->written()),
-      numbers_(std::move(numbers)) {
-  type = setup.options.type;
-  transport = setup.options.transport.value_or(Transport::iwarp);
-  if (setup.link) adopt(setup.link);
-  limits = setup.limits;
-  limits.inline_size = std::min(limits.inline_size, max_inline_size);
-  send_list_stride_ = std::max(limits.send_list_length * sizeof(rdma::Piece),
-                               sizeof(rdma::Piece) + round_up(limits.inline_size, 8));
-  send_lists_ = std::make_unique_for_overwrite<std::byte[]>(sends_.places() * send_list_stride_);
+      memory_(domain_->keys(), serial_, reactor_->written()) {
   domain_->add_user(reactor_->shared_lock());
-  take_number(setup);
+  if (!setup.link) return;
+  set_link(setup.link);
+  const BiasedLock::Guard guard(lock_);
+  queue_pair_number = number_.emplace(*numbers_, numbers_->find_number()).value;
 }
 
 QueuePair::~QueuePair() {
   const BiasedLock::Guard guard(lock_);
-  let_go();
+  leave_reactor();
+}
+
+void QueuePair::leave_reactor() noexcept {
+  QueuePair::close_wire();
+  state_ = State::stopped;
+  clear();
   wire_.reset();
   dialer_.reset();
-  connector_.reset();
   number_.reset();
-  overrun_timer_.cancel();
   began_.unlink();
   ended_.unlink();
 }
 
-void QueuePair::adopt(const std::shared_ptr<device::Link>& link) noexcept {
+void QueuePair::reset() noexcept {
+  clear();
+  state_ = State::reset;
+  serial_ = next_serial();
+  memory_ = MemoryView(domain_->keys(), serial_, reactor_->written());
+  peer = {};
+}
+
+void QueuePair::set_link(const std::shared_ptr<device::Link>& link) noexcept {
   link_ = std::static_pointer_cast<Link>(link);
   local_ = link_->local;
   transport = link_->transport;
@@ -70,13 +74,28 @@ SocketAddress QueuePair::local_address() const noexcept {
   return local_;
 }
 
+rdma::QueuePairStatus QueuePair::status() const {
+  using enum rdma::QueuePairState;
+  const BiasedLock::Guard guard(lock_);
+  rdma::QueuePairStatus status{.type = type,
+                               .state = state_ > State::ready ? error
+                                        : ready()             ? ready_to_send
+                                                              : init,
+                               .local = {0, rdma::Gid::of(local_), queue_pair_number},
+                               .peer = rdma::Endpoint{.gid = rdma::Gid::of(peer)},
+                               .mtu = port_mtu,
+                               .drops = drops_};
+  add_to(status);
+  return status;
+}
+
 void QueuePair::connect(const rdma::ConnectOptions& options) {
   const BiasedLock::Guard guard(lock_);
   if (state_ != State::idle || link_->incoming) {
     throw Error(Errc::invalid_state, "connect needs a new queue pair that was made from a resolved link");
   }
   state_ = State::connecting;
-  reactor_->set_timer(timer_, connect_timeout_ = options.timeout);
+  reactor_->set_timer(connect_timer_, connect_timeout_ = options.timeout);
   try {
     const rdma::RouteOptions& route = route_options();
     if (route.falls_back || route.listener_wait.count() > 0) {
@@ -109,6 +128,11 @@ void QueuePair::dial_again() noexcept {
   dial({.private_data = redial_->private_data, .reads_in_flight = redial_->reads_in_flight});
 }
 
+void QueuePair::on_connect_timeout() noexcept {
+  stop(make_error(Errc::timed_out, "timed out after {} ms: {}", connect_timeout_.count(),
+                  dialer_ ? dialer_->awaited() : "nothing listens there"));
+}
+
 void QueuePair::accept(const rdma::ConnectOptions& options) {
   const BiasedLock::Guard guard(lock_);
   if (state_ != State::idle || !link_->incoming) {
@@ -123,33 +147,22 @@ void QueuePair::accept(const rdma::ConnectOptions& options) {
 }
 
 void QueuePair::establish(std::unique_ptr<Wire> wire, std::vector<std::byte> private_data) noexcept {
-  if (connector_) return connector_->on_answer(std::move(wire), private_data);
-  timer_.cancel();
+  connect_timer_.cancel();
   wire_ = std::move(wire);
   state_ = State::ready;
-  // The peer may be any iWARP device. Those confirm no Send, and siw cannot take the empty Read that would.
-  if (transport == Transport::iwarp) by_hand_.confirms_sends = false;
-  plain_ = !by_hand_.confirms_sends;
+  fast_path_ = true;
   reactor_->report(began_, {.type = EventType::established, .tag = tag_, .private_data = std::move(private_data)});
 }
 
 void QueuePair::on_rejected(std::vector<std::byte> private_data) noexcept {
-  if (connector_) {
-    try {
-      return on_dial_failed({Errc::rejected, printable(as_text(private_data))});
-    } catch (...) {
-      return on_dial_failed(current_error());
-    }
-  }
   stop({Errc::rejected, "the listener rejected the request"});
   ended_.event.private_data = std::move(private_data);
 }
 
 void QueuePair::on_dial_failed(const Error& error) noexcept {
-  if (connector_) return connector_->on_dial_failed(error);
   const bool falls_back = redial_ && redial_->alternates && transport == Transport::shm;
   const bool waits = redial_ && error.code() == Errc::refused && Clock::now() < redial_->last_chance;
-  if (!falls_back && !waits) return halt(error);
+  if (!falls_back && !waits) return stop(error);
   log::write(log::Area::connection, log::Level::debug, "{} did not connect: {}", to_string(transport),
              error.what());
   // The dialer may be the caller, so it is replaced later.
@@ -159,44 +172,36 @@ void QueuePair::on_dial_failed(const Error& error) noexcept {
 
 void QueuePair::disconnect() noexcept {
   const BiasedLock::Guard guard(lock_);
-  if (!link_) return halt({Errc::closed, "this side disconnected"});
-  if (!ready()) return halt({Errc::cancelled, "disconnected before the connection was made"});
-  const bool parted = let_go();
-  state_ = State::parting;
-  flush({}, Errc::flushed);
-  if (parted) on_parted({});
+  if (!link_) return QueuePair::stop({Errc::closed, "this side disconnected"}, {});
+  if (!ready()) return stop({Errc::cancelled, "disconnected before the connection was made"});
+  const bool closed = close_wire();
+  state_ = State::closing;
+  flush();
+  if (closed) on_closed({});
 }
 
-void QueuePair::on_parted(std::optional<Error> error) noexcept {
-  if (state_ != State::parting) return;
+void QueuePair::on_closed(std::optional<Error> error) noexcept {
+  if (state_ != State::closing) return;
   state_ = State::stopped;
   if (!error) error = Error(Errc::closed, "this side disconnected", Scope::connection);
   reactor_->report(ended_, {.type = EventType::disconnected, .tag = tag_, .error = std::move(error)});
 }
 
-void QueuePair::stop(const Error& error, std::optional<std::uint64_t> culprit) noexcept {
-  if (state_ == State::deserted) return;
-  const Errc code = code_of(error);
-  const bool peer_left = code == Errc::closed || code == Errc::peer_lost || code == Errc::peer_silent;
-  connector_&& ready() && peer_left && !culprit ? desert(error) : halt(error, culprit);
-}
-
-bool QueuePair::let_go() noexcept {
-  plain_ = false;
-  marks_.reset();
-  end_waiting();
-  if (connector_) connector_->end();
+bool QueuePair::close_wire() noexcept {
+  fast_path_ = false;
+  abandon_message();
   if (dialer_) dialer_->close();
+  connect_timer_.cancel();
   redial_timer_.cancel();
   return !ready() || wire_->close();
 }
 
-void QueuePair::halt(const Error& error, std::optional<std::uint64_t> culprit) noexcept {
-  if (state_ >= State::parting) return;
+void QueuePair::stop(const Error& error, std::optional<std::uint64_t> culprit) noexcept {
+  if (state_ >= State::closing) return;
   log::write(transport == Transport::shm ? log::Area::shm : log::Area::iwarp, log::Level::debug,
              "queue pair {:#x} stops: {}", queue_pair_number, error.what());
   const bool established = ready() || !link_;
-  let_go();
+  close_wire();
   state_ = State::stopped;
   if (!established) link_->reject({});
   flush(culprit, code_of(error));
@@ -206,8 +211,47 @@ void QueuePair::halt(const Error& error, std::optional<std::uint64_t> culprit) n
                             .in_completion = culprit.has_value()});
 }
 
-void QueuePair::stop_for_local_memory(std::optional<std::uint64_t> culprit) noexcept {
-  stop(bad_local_memory(), culprit);
+rdma::Posted QueuePair::post_send(std::span<const rdma::SendRequest> requests) noexcept {
+  const BiasedLock::Guard guard(lock_);
+  const std::uint64_t first = sends_.tail();
+  rdma::Posted posted;
+  for (const rdma::SendRequest& request : requests) {
+    if (!fast_path_ && (posted.error = check(request)) != Errc::ok) break;
+    if ((posted.error = enqueue(request)) != Errc::ok) break;
+    ++posted.count;
+  }
+  if (posted.count > 0) fast_path_ ? wire_->on_sends_posted() : dispatch(first);
+  return posted;
+}
+
+std::uint32_t QueuePair::post_steps(std::span<const device::Step> steps, std::uint64_t first_id) noexcept {
+  const std::uint64_t first = sends_.tail();
+  enqueue(steps, first_id);
+  const auto count = static_cast<std::uint32_t>(sends_.tail() - first);
+  if (count > 0) fast_path_ ? wire_->on_sends_posted() : dispatch(first);
+  return count;
+}
+
+Errc QueuePair::check(const rdma::SendRequest& /*request*/) noexcept {
+  return state_ < State::ready ? Errc::invalid_state : Errc::ok;
+}
+
+void QueuePair::dispatch(std::uint64_t /*first*/) noexcept { ready() ? wire_->on_sends_posted() : flush(); }
+
+rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept {
+  const BiasedLock::Guard guard(lock_);
+  if (state_ == State::reset) [[unlikely]]
+    return {0, Errc::invalid_state};
+  const rdma::Posted posted = enqueue(requests);
+  if (state_ > State::ready) [[unlikely]]
+    flush();
+  return posted;
+}
+
+device::DataPath* QueuePair::data_path() noexcept {
+  const BiasedLock::Guard guard(lock_);
+  wire_->inline_size = limits.inline_size;
+  return wire_.get();
 }
 
 bool QueuePair::bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
@@ -235,18 +279,5 @@ device::Traffic QueuePair::traffic() const noexcept {
   const BiasedLock::Guard guard(lock_);
   return ready() ? wire_->traffic() : device::Traffic();
 }
-
-void QueuePair::on_timeout() noexcept {
-  if (state_ == State::deserted) return fail_as_deserted();
-  if (ready() && type == rdma::QueuePairType::reliable) return wire_->on_receive_overdue();
-  if (ready()) {
-    waiting_ = Waiting::in_vain;
-    return wire_->on_receive_posted();
-  }
-  stop(make_error(Errc::timed_out, "timed out after {} ms: {}", connect_timeout_.count(),
-                  dialer_ ? dialer_->awaited() : "nothing listens there"));
-}
-
-void QueuePair::on_overrun() noexcept { halt(CompletionQueue::overrun_error()); }
 
 }  // namespace yonder::soft

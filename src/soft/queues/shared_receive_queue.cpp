@@ -1,6 +1,6 @@
 #include "soft/queues/shared_receive_queue.hpp"
 
-#include "soft/queues/queue_pair.hpp"
+#include "soft/queues/work_queues.hpp"
 
 namespace yonder::soft {
 
@@ -37,7 +37,7 @@ void SharedReceiveQueue::arm(std::uint32_t level) {
   low_water_ = level;
 }
 
-bool SharedReceiveQueue::hand_over(QueuePair& pair, ReceiveRing& to) noexcept {
+bool SharedReceiveQueue::hand_over(WorkQueues& pair, ReceiveRing& to) noexcept {
   if (receives_.empty()) {
     if (!pair.Hook<SharedReceiveQueue>::linked()) waiting_.push_back(pair);
     return false;

@@ -5,7 +5,7 @@
 
 namespace yonder::soft {
 
-class QueuePair;
+class WorkQueues;
 
 /// A queue pair moves a receive from here into its own ring when a message begins, so wires know of one kind only.
 class SharedReceiveQueue final : public device::SharedReceiveQueue {
@@ -17,8 +17,8 @@ class SharedReceiveQueue final : public device::SharedReceiveQueue {
   rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept override;
   void arm(std::uint32_t level) override;
 
-  /// Under the biased lock. If there is no receive to move, `pair` hears of the next one.
-  bool hand_over(QueuePair& pair, ReceiveRing& to) noexcept;
+  /// Under the biased lock. If there is no receive to move, `pair` is told when one is posted.
+  bool hand_over(WorkQueues& pair, ReceiveRing& to) noexcept;
 
  private:
   const std::shared_ptr<Reactor> reactor_;
@@ -26,7 +26,7 @@ class SharedReceiveQueue final : public device::SharedReceiveQueue {
   const std::uint64_t tag_;
   ReceiveRing receives_;
   std::uint32_t low_water_ = 0;
-  List<QueuePair, SharedReceiveQueue> waiting_;
+  List<WorkQueues, SharedReceiveQueue> waiting_;
   PendingEvent pending_event_;
 };
 

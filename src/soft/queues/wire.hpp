@@ -28,7 +28,7 @@ class Wire : public Source, public device::DataPath {
   /// The wait that `QueuePair::await_receive` began has run out.
   virtual void on_receive_overdue() noexcept = 0;
   /// Lets go of the peer and of all posted memory. Returns false if completed Sends are still on their way; the
-  /// wire then calls `QueuePair::on_parted` later, unless it is destroyed first.
+  /// wire then calls `QueuePair::on_closed` later, unless it is destroyed first.
   virtual bool close() noexcept = 0;
 
   virtual void assume_soft_peer() noexcept {}

@@ -21,7 +21,7 @@ struct Work {
   rdma::Opcode opcode;
   bool signalled;
   bool fenced;
-  bool needs_proof;  ///< It completes on the peer's word, not when its bytes have left.
+  bool needs_proof;  ///< It completes when the peer confirms it, not when its bytes have left.
   bool has_immediate;
   bool solicited;  ///< Only if it takes a receive.
 

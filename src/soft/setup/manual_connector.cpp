@@ -7,7 +7,7 @@
 #include "base/log.hpp"
 #include "base/socket_address.hpp"
 #include "soft/iwarp/wire.hpp"
-#include "soft/queues/queue_pair.hpp"
+#include "soft/queues/manual_queue_pair.hpp"
 #include "soft/setup/socket.hpp"
 
 namespace yonder::soft {
@@ -27,7 +27,7 @@ std::unique_ptr<Wire> loop_back(QueuePair& pair) {
 
 }  // namespace
 
-ManualConnector::ManualConnector(QueuePair& pair, NumberAllocator::Slot slot) noexcept
+ManualConnector::ManualConnector(ManualQueuePair& pair, NumberAllocator::Slot slot) noexcept
     : pair_(pair), port_(std::move(slot.shared)), ours_{.from = slot.number} {
   port_->slots[slot_of(ours_.from)] = this;
 }

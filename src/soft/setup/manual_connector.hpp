@@ -5,6 +5,8 @@
 
 namespace yonder::soft {
 
+class ManualQueuePair;
+
 /// Gets a wire for a queue pair that is connected by hand. Each side asks the other as soon as it knows it, and a
 /// request waits at a queue pair that is not yet ready. As on a NIC, a peer that cannot be reached is an error only
 /// once there is something to send. Callers hold the reactor's lock.
@@ -15,7 +17,7 @@ class ManualConnector {
     ManualHello hello;
   };
 
-  ManualConnector(QueuePair& pair, NumberAllocator::Slot slot) noexcept;
+  ManualConnector(ManualQueuePair& pair, NumberAllocator::Slot slot) noexcept;
   ManualConnector(const ManualConnector&) = delete;
   ManualConnector& operator=(const ManualConnector&) = delete;
   ~ManualConnector();
@@ -47,7 +49,7 @@ class ManualConnector {
   bool accept_pending() noexcept;
   void establish(std::unique_ptr<Wire> wire, Transport transport, const ManualHello& theirs) noexcept;
 
-  QueuePair& pair_;
+  ManualQueuePair& pair_;
   const std::shared_ptr<SharedPort> port_;
   Stage stage_ = Stage::closed;
   ManualHello ours_;

@@ -1,29 +1,23 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include <list>
 
-#include "base/socket_address.hpp"
-#include "soft/queues/queue_pair.hpp"
-#include "soft/udp/header.hpp"
-#include "soft/udp/sockets.hpp"
+#include "soft/udp/receiver.hpp"
+#include "soft/udp/sender.hpp"
 
 namespace yonder::soft::udp {
 
-/// The udp wire, which a datagram queue pair has for all its life. Datagrams pass through buffers of its own, many
-/// to a system call, so a stray packet never touches a receive. The parts are in wire.cpp, receiving.cpp and
-/// sending.cpp.
+/// The udp wire, which a datagram queue pair has for all its life. It decides when its sockets are read and
+/// written.
 class Wire final : public soft::Wire {
  public:
-  Wire(QueuePair& pair, Egress egress, Descriptor socket);
+  Wire(ManualQueuePair& pair, Egress egress, Descriptor socket);
 
   /// Starts to deliver. What came before is dropped.
   void open() noexcept;
   void attach(const rdma::Gid& group);
   void detach(const rdma::Gid& group);
-  /// Checks a request that is about to be queued, and keeps its destination.
-  Errc address(const rdma::SendRequest& request) noexcept;
+  Errc address(const rdma::SendRequest& request) noexcept { return sender_.address(request); }
 
   void on_ready(std::uint32_t /*events*/) noexcept override {}
   bool poll() noexcept override;
@@ -36,15 +30,11 @@ class Wire final : public soft::Wire {
   bool close() noexcept override;
 
  private:
-  static constexpr std::size_t batch = 32;
-  /// Longer than any datagram, so that a packet that is cut short shows as too long.
-  static constexpr std::size_t slot_size = round_up(Header::longest + port_mtu + 1, 64);
-
   /// The queue pair's own socket, or that of a group.
-  class Inlet final : public Source {
+  class Socket final : public Source {
    public:
-    Inlet(Wire& wire, Descriptor opened, std::optional<rdma::Gid> joined);
-    ~Inlet() override { unwatch(); }
+    Socket(Wire& wire, Descriptor opened, std::optional<rdma::Gid> joined);
+    ~Socket() override { unwatch(); }
 
     void on_ready(std::uint32_t events) noexcept override;
     bool poll() noexcept override;
@@ -53,7 +43,7 @@ class Wire final : public soft::Wire {
     /// Takes what the socket holds now, as far as there are receives or it is dropped.
     void drain() noexcept;
 
-    const Descriptor socket;
+    const Descriptor descriptor;
     const std::optional<rdma::Gid> group;
 
    private:
@@ -66,61 +56,14 @@ class Wire final : public soft::Wire {
     std::size_t read_since_parked_ = 0;
   };
 
-  struct Addressee {
-    rdma::Gid gid;
-    std::uint32_t number;
-    std::uint32_t queue_key;
-  };
-
-  /// The datagrams of one system call.
-  struct Batch {
-    std::array<mmsghdr, batch> messages;
-    std::array<iovec, batch> parts;
-    std::array<NativeAddress, batch> addresses;
-    std::array<std::byte, batch * slot_size> bytes;
-  };
-
-  /// Consecutive datagrams of one size for one socket, which the kernel takes as one message.
-  struct Run {
-    std::uint32_t count;
-    std::uint16_t size;
-    alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(std::uint16_t))> control;
-  };
-
-  // receiving.cpp
-  /// Returns how many packets it has read.
-  std::size_t read_batch(const Inlet& inlet) noexcept;
-  /// Hands on what has been read. False if a datagram has to wait for a receive.
-  bool deliver() noexcept;
-  bool deliver(Bytes packet, const sockaddr* sender) noexcept;
-
-  // sending.cpp
   bool transmit() noexcept;
-  /// Fills the batch from the head of the send queue, and returns the number of messages.
-  std::size_t stage() noexcept;
-  [[nodiscard]] std::optional<SocketAddress> socket_of(const Addressee& addressee) const noexcept;
-  /// Returns how many the kernel took, or -1.
-  int send_batch(std::size_t messages) noexcept;
-  void complete(std::uint32_t requests) noexcept;
-  void give_up(std::uint32_t requests) noexcept;
 
-  QueuePair& pair_;
+  ManualQueuePair& pair_;
   const Egress egress_;
-
-  const std::unique_ptr<Batch> in_ = std::make_unique_for_overwrite<Batch>();
-  std::size_t read_ = 0;  ///< The packets in the batch, and how many of them are dealt with.
-  std::size_t delivered_ = 0;
-  std::optional<rdma::Gid> read_from_;
-  bool blocked_ = false;  ///< A datagram waits for a receive.
-
-  const std::unique_ptr<Batch> out_ = std::make_unique_for_overwrite<Batch>();
-  std::array<Run, batch> runs_{};
-  const std::unique_ptr<Addressee[]> addressees_;  ///< Beside the send queue.
-  std::size_t longest_segment_;                    ///< Datagrams above it go one by one.
-  bool congested_ = false;                         ///< The socket is full.
+  Receiver receiver_;
+  Sender sender_;
   bool sent_this_turn_ = false;
-
-  std::list<Inlet> inlets_;  ///< The own socket first.
+  std::list<Socket> sockets_;  ///< The own socket first.
 };
 
 }  // namespace yonder::soft::udp

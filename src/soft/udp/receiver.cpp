@@ -1,30 +1,37 @@
-// The udp wire's handling of packets, which may come from anyone.
+#include "soft/udp/receiver.hpp"
+
 #include "device/routing_header.hpp"
-#include "soft/udp/wire.hpp"
 
 namespace yonder::soft::udp {
 
-std::size_t Wire::read_batch(const Inlet& inlet) noexcept {
+Receiver::Receiver(ManualQueuePair& pair, const rdma::Gid& own_gid) : pair_(pair), own_gid_(own_gid) {
+  for (std::size_t i = 0; i < Batch::size; ++i) {
+    in_->parts[i] = {&in_->bytes[i * Batch::slot_size], Batch::slot_size};
+    in_->messages[i] = {{in_->addresses[i].get(), sizeof(sockaddr_storage), &in_->parts[i], 1, nullptr, 0, 0}, 0};
+  }
+}
+
+std::size_t Receiver::read(const Descriptor& socket, const std::optional<rdma::Gid>& group) noexcept {
   for (mmsghdr& used : std::span(in_->messages).first(read_)) used.msg_hdr.msg_namelen = sizeof(sockaddr_storage);
-  const int count = recvmmsg(inlet.socket.get(), in_->messages.data(), batch, MSG_DONTWAIT, nullptr);
-  read_from_ = inlet.group;
+  const int count = recvmmsg(socket.get(), in_->messages.data(), Batch::size, MSG_DONTWAIT, nullptr);
+  read_from_ = group;
   delivered_ = 0;
   return read_ = static_cast<std::size_t>(std::max(count, 0));
 }
 
-bool Wire::deliver() noexcept {
+bool Receiver::deliver() noexcept {
   while (delivered_ < read_) {
     // Counted first: a failure stops the queue pair, which drops the rest.
     const std::size_t i = delivered_++;
-    if (deliver({&in_->bytes[i * slot_size], in_->messages[i].msg_len}, in_->addresses[i].get())) continue;
+    if (deliver({&in_->bytes[i * Batch::slot_size], in_->messages[i].msg_len}, in_->addresses[i].get())) continue;
     delivered_ = i;
-    blocked_ = true;
+    blocked = true;
     return false;
   }
   return true;
 }
 
-bool Wire::deliver(Bytes packet, const sockaddr* sender) noexcept {
+bool Receiver::deliver(Bytes packet, const sockaddr* sender) noexcept {
   const auto drop = [this](std::uint64_t rdma::Drops::* reason) {
     pair_.drop(reason);
     return true;
@@ -44,7 +51,7 @@ bool Wire::deliver(Bytes packet, const sockaddr* sender) noexcept {
 
   constexpr std::size_t udp_header_size = 8;
   const device::RoutingHeader routing =
-      device::make_routing_header(rdma::Gid::of(from_native(sender)), read_from_.value_or(egress_.gid),
+      device::make_routing_header(rdma::Gid::of(from_native(sender)), read_from_.value_or(own_gid_),
                                   static_cast<std::uint16_t>(udp_header_size + packet.size()));
   MemoryView& memory = pair_.memory();
   if (memory.scatter(receive->local, 0, routing) && memory.scatter(receive->local, routing.size(), payload)) {

@@ -1,5 +1,4 @@
-// A queue pair's requests, from their post to their completion.
-#include "soft/queues/queue_pair.hpp"
+#include "soft/queues/work_queues.hpp"
 
 namespace yonder::soft {
 namespace {
@@ -29,24 +28,23 @@ Errc store_inlined(std::span<const Piece> pieces, std::uint32_t limit, std::byte
 
 }  // namespace
 
-void QueuePair::flush(std::optional<std::uint64_t> culprit, Errc status) noexcept {
-  for (; !sends_.empty(); sends_.pop()) {
-    const Work& work = sends_.front();
-    complete(send_completions_,
-             completion(work.id, 0, sends_.head() == culprit ? status : Errc::flushed, work.opcode));
-  }
-  while (!receives_.empty()) complete_receive(0, Errc::flushed);
+WorkQueues::WorkQueues(std::shared_ptr<Reactor> reactor, const device::QueuePairSetup& setup)
+    : reactor_(std::move(reactor)),
+      sends_(setup.limits.send_depth),
+      shared_receives_(std::static_pointer_cast<SharedReceiveQueue>(setup.shared_receives)),
+      send_completions_(std::static_pointer_cast<CompletionQueue>(setup.sends), setup.limits.send_depth),
+      receive_completions_(std::static_pointer_cast<CompletionQueue>(setup.receives), setup.limits.receive_depth),
+      receives_(shared_receives_ ? 1 : setup.limits.receive_depth,
+                shared_receives_ ? shared_receives_->limits.list_length : setup.limits.receive_list_length) {
+  type = setup.options.type;
+  limits = setup.limits;
+  limits.inline_size = std::min(limits.inline_size, max_inline_size);
+  send_list_stride_ =
+      std::max(limits.send_list_length * sizeof(Piece), sizeof(Piece) + round_up(limits.inline_size, 8));
+  send_lists_ = std::make_unique_for_overwrite<std::byte[]>(sends_.places() * send_list_stride_);
 }
 
-void QueuePair::retire(std::uint64_t released, std::uint64_t proved) noexcept {
-  for (; sends_.head() < released; sends_.pop()) {
-    const Work& work = sends_.front();
-    if (work.needs_proof && sends_.head() >= proved) return;
-    if (work.signalled) complete(send_completions_, completion(work.id, work.local.length, Errc::ok, work.opcode));
-  }
-}
-
-Errc QueuePair::enqueue(const rdma::SendRequest& request) noexcept {
+Errc WorkQueues::enqueue(const rdma::SendRequest& request) noexcept {
   if (!send_completions_.has_room(sends_.size())) return Errc::queue_full;
   const bool carries_bytes = request.opcode == Opcode::send || request.opcode == Opcode::write;
   if (request.opcode > Opcode::compare_swap || (!carries_bytes && (request.inlined || request.immediate)))
@@ -75,59 +73,7 @@ Errc QueuePair::enqueue(const rdma::SendRequest& request) noexcept {
   return Errc::ok;
 }
 
-rdma::Posted QueuePair::post_send(std::span<const rdma::SendRequest> requests) noexcept {
-  const BiasedLock::Guard guard(lock_);
-  if (!plain_) [[unlikely]]
-    return post_with_care(requests);
-  rdma::Posted posted;
-  while (posted.count < requests.size() && (posted.error = enqueue(requests[posted.count])) == Errc::ok) {
-    ++posted.count;
-  }
-  wire_->on_sends_posted();
-  return posted;
-}
-
-rdma::Posted QueuePair::post_with_care(std::span<const rdma::SendRequest> requests) noexcept {
-  const std::uint64_t first = sends_.tail();
-  rdma::Posted posted;
-  for (const rdma::SendRequest& request : requests) {
-    if ((posted.error = vet(request)) != Errc::ok || (posted.error = enqueue(request)) != Errc::ok) break;
-    ++posted.count;
-  }
-  dispatch(first);
-  return posted;
-}
-
-rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept {
-  const BiasedLock::Guard guard(lock_);
-  if (state_ == State::idle && !link_ && by_hand_.phase == rdma::QueuePairState::reset) [[unlikely]]
-    return {0, Errc::invalid_state};
-  rdma::Posted posted;
-  for (const rdma::ReceiveRequest& request : requests) {
-    // With a shared queue the depth is 0, so there is never room.
-    posted.error = receive_completions_.has_room(receives_.size()) ? receives_.add(request)
-                   : shared_receives_                              ? Errc::invalid_state
-                                                                   : Errc::queue_full;
-    if (posted.error != Errc::ok) [[unlikely]]
-      break;
-    ++posted.count;
-  }
-  if (state_ > State::ready) [[unlikely]] {
-    flush({}, Errc::flushed);
-  } else if (waiting_ != Waiting::no && !receives_.empty()) [[unlikely]] {
-    end_waiting();
-    wire_->on_receive_posted();
-  }
-  return posted;
-}
-
-device::DataPath* QueuePair::data_path() noexcept {
-  const BiasedLock::Guard guard(lock_);
-  wire_->inline_size = limits.inline_size;
-  return wire_.get();
-}
-
-std::uint32_t QueuePair::post_steps(std::span<const device::Step> steps, std::uint64_t first_id) noexcept {
+void WorkQueues::enqueue(std::span<const device::Step> steps, std::uint64_t first_id) noexcept {
   const std::uint64_t first = sends_.tail();
   std::uint64_t unsignalled_bytes = 0;
   for (const device::Step& step : steps) {
@@ -165,37 +111,86 @@ std::uint32_t QueuePair::post_steps(std::span<const device::Step> steps, std::ui
     work.has_immediate = work.solicited = false;
     sends_.push();
   }
-  const auto count = static_cast<std::uint32_t>(sends_.tail() - first);
-  if (count == 0) return 0;
-  sends_[sends_.tail() - 1].signalled = true;
-  plain_ ? wire_->on_sends_posted() : dispatch(first);
-  return count;
+  if (sends_.tail() != first) sends_[sends_.tail() - 1].signalled = true;
 }
 
-Receive* QueuePair::look_further() noexcept {
+rdma::Posted WorkQueues::enqueue(std::span<const rdma::ReceiveRequest> requests) noexcept {
+  rdma::Posted posted;
+  for (const rdma::ReceiveRequest& request : requests) {
+    // With a shared queue the depth is 0, so there is never room.
+    posted.error = receive_completions_.has_room(receives_.size()) ? receives_.add(request)
+                   : shared_receives_                              ? Errc::invalid_state
+                                                                   : Errc::queue_full;
+    if (posted.error != Errc::ok) [[unlikely]]
+      break;
+    ++posted.count;
+  }
+  if (waiting_ != Waiting::no && !receives_.empty()) [[unlikely]] {
+    end_waiting();
+    wire_->on_receive_posted();
+  }
+  return posted;
+}
+
+void WorkQueues::retire(std::uint64_t released, std::uint64_t proved) noexcept {
+  for (; sends_.head() < released; sends_.pop()) {
+    const Work& work = sends_.front();
+    if (work.needs_proof && sends_.head() >= proved) return;
+    if (work.signalled) complete(send_completions_, completion(work.id, work.local.length, Errc::ok, work.opcode));
+  }
+}
+
+void WorkQueues::flush(std::optional<std::uint64_t> culprit, Errc status) noexcept {
+  for (; !sends_.empty(); sends_.pop()) {
+    const Work& work = sends_.front();
+    complete(send_completions_,
+             completion(work.id, 0, sends_.head() == culprit ? status : Errc::flushed, work.opcode));
+  }
+  while (!receives_.empty()) complete_receive(0, Errc::flushed);
+}
+
+void WorkQueues::clear() noexcept {
+  sends_.rewind();
+  // A receive that came from a shared queue must still complete.
+  if (!shared_receives_) receives_.rewind();
+  overrun_timer_.cancel();
+}
+
+Receive* WorkQueues::take_shared_or_wait() noexcept {
   if (shared_receives_ && shared_receives_->hand_over(*this, receives_)) return &receives_.front();
   if (waiting_ != Waiting::no) return nullptr;
   waiting_ = Waiting::for_receive;
   if (receive_wait_ || type != rdma::QueuePairType::reliable) {
-    reactor_->set_timer(timer_, receive_wait_.value_or(unreliable_receive_wait));
+    reactor_->set_timer(receive_timer_, receive_wait_.value_or(unreliable_receive_wait));
   }
   return nullptr;
 }
 
-void QueuePair::end_waiting() noexcept {
+void WorkQueues::on_receive_timeout() noexcept {
+  if (type == rdma::QueuePairType::reliable) return wire_->on_receive_overdue();
+  waiting_ = Waiting::timed_out;
+  wire_->on_receive_posted();
+}
+
+void WorkQueues::end_waiting() noexcept {
   waiting_ = Waiting::no;
-  timer_.cancel();
+  receive_timer_.cancel();
   Hook<SharedReceiveQueue>::unlink();
 }
 
-void QueuePair::on_shared_receive_posted() noexcept {
-  // One that has been dropping has no message to take it for.
+void WorkQueues::abandon_message() noexcept {
+  marks_.reset();
+  end_waiting();
+}
+
+void WorkQueues::on_shared_receive_posted() noexcept {
+  // After a time-out the message was dropped, so nothing needs the receive yet.
   if (waiting_ == Waiting::for_receive) shared_receives_->hand_over(*this, receives_);
   end_waiting();
   wire_->on_receive_posted();
 }
 
-void QueuePair::complete_marked_receive(std::uint32_t length, Errc status) noexcept {
+void WorkQueues::complete_marked_receive(std::uint32_t length, Errc status) noexcept {
   const Marks marks = *std::exchange(marks_, {});
   rdma::Completion done =
       completion(receives_.front().id, length, status, marks.notice ? Opcode::notice : Opcode::receive);

@@ -1,7 +1,8 @@
-// The udp wire's own datagrams. A batch is made anew from the send queue each time, so nothing is half sent.
+#include "soft/udp/sender.hpp"
+
 #include <netinet/udp.h>
 
-#include "soft/udp/wire.hpp"
+#include "soft/udp/sockets.hpp"
 
 namespace yonder::soft::udp {
 namespace {
@@ -23,7 +24,14 @@ void ask_for_segments(msghdr& message, std::span<std::byte> control, std::uint16
 
 }  // namespace
 
-Errc Wire::address(const rdma::SendRequest& request) noexcept {
+Sender::Sender(ManualQueuePair& pair, const Egress& egress, const Descriptor& socket)
+    : pair_(pair),
+      egress_(egress),
+      socket_(socket.get()),
+      addressees_(std::make_unique<Addressee[]>(pair.sends().places())),
+      longest_segment_(can_segment(socket) ? Batch::slot_size : 0) {}
+
+Errc Sender::address(const rdma::SendRequest& request) noexcept {
   const rdma::Destination* to = request.destination;
   if (request.opcode != rdma::Opcode::send || to == nullptr || to->address == nullptr ||
       to->address->protection != pair_.protection || to->number > rdma::max_number) {
@@ -39,7 +47,7 @@ Errc Wire::address(const rdma::SendRequest& request) noexcept {
   return Errc::ok;
 }
 
-std::optional<SocketAddress> Wire::socket_of(const Addressee& addressee) const noexcept {
+std::optional<SocketAddress> Sender::socket_of(const Addressee& addressee) const noexcept {
   if (addressee.gid.is_multicast()) {
     if (addressee.number == rdma::multicast_number) return group_address(egress_, addressee.gid);
   } else if (port_of(addressee.number) >= lowest_port && slot_of(addressee.number) == datagram_slot) {
@@ -48,12 +56,12 @@ std::optional<SocketAddress> Wire::socket_of(const Addressee& addressee) const n
   return {};
 }
 
-std::size_t Wire::stage() noexcept {
+std::size_t Sender::stage() noexcept {
   const RingQueue<Work>& sends = pair_.sends();
   std::byte* next = out_->bytes.data();
   std::size_t messages = 0;
   const Addressee* previous = nullptr;
-  for (std::uint64_t i = sends.head(); i != sends.tail() && i - sends.head() < batch; ++i) {
+  for (std::uint64_t i = sends.head(); i != sends.tail() && i - sends.head() < Batch::size; ++i) {
     const Work& work = sends[i];
     const Addressee& to = addressees_[sends.place(i)];
     Header header{to.number, pair_.queue_pair_number, to.queue_key, {}, work.solicited, to.gid};
@@ -87,33 +95,32 @@ std::size_t Wire::stage() noexcept {
   return messages;
 }
 
-void Wire::complete(std::uint32_t requests) noexcept { pair_.retire(pair_.sends().head() + requests, 0); }
+void Sender::complete(std::uint32_t requests) noexcept { pair_.retire(pair_.sends().head() + requests, 0); }
 
-void Wire::give_up(std::uint32_t requests) noexcept {
+void Sender::give_up(std::uint32_t requests) noexcept {
   for (std::uint32_t i = 0; i < requests; ++i) pair_.drop(&rdma::Drops::unsent);
   complete(requests);
 }
 
-int Wire::send_batch(std::size_t messages) noexcept {
-  const int socket = inlets_.front().socket.get();
+int Sender::send_batch(std::size_t messages) noexcept {
   if (messages > 1 || runs_[0].count > 1) {
-    return sendmmsg(socket, out_->messages.data(), static_cast<unsigned>(messages), MSG_DONTWAIT);
+    return sendmmsg(socket_, out_->messages.data(), static_cast<unsigned>(messages), MSG_DONTWAIT);
   }
   NativeAddress& to = out_->addresses[0];
-  return sendto(socket, out_->parts[0].iov_base, out_->parts[0].iov_len, MSG_DONTWAIT, to.get(), to.length) < 0 ? -1
-                                                                                                                : 1;
+  return sendto(socket_, out_->parts[0].iov_base, out_->parts[0].iov_len, MSG_DONTWAIT, to.get(), to.length) < 0
+             ? -1
+             : 1;
 }
 
-bool Wire::transmit() noexcept {
-  if (congested_ || pair_.sends().empty() || !pair_.ready()) return false;
+bool Sender::transmit() noexcept {
+  if (congested || pair_.sends().empty() || !pair_.ready()) return false;
   const std::size_t messages = stage();
   if (messages == 0) return true;
   const int sent = send_batch(messages);
   if (sent > 0) {
     for (const Run& run : std::span(runs_).first(static_cast<std::size_t>(sent))) complete(run.count);
   } else if (errno == EAGAIN) {
-    congested_ = true;
-    inlets_.front().update_watch();
+    congested = true;
   } else if (runs_[0].count > 1 && (errno == EINVAL || errno == EMSGSIZE || errno == EIO)) {
     // The kernel does not cut a message into packets that need IP fragments, nor on every interface.
     longest_segment_ = runs_[0].size - 1U;
