@@ -9,6 +9,8 @@ struct Capabilities {
   bool host_atomics = false;
   /// A grant's key works only on the connection that made it. Otherwise any peer of the domain can use it.
   bool private_grants = false;
+  /// The connection has `ConnectionOptions::survive_deadlines`, and its device can give back a posted buffer.
+  bool survives_deadlines = false;
 };
 
 }  // namespace yonder

@@ -79,6 +79,7 @@ class YONDER_API Context {
   }
 
  private:
+  friend detail::Internals;
   friend detail::Loop;
   void drive(std::coroutine_handle<> task);
 

@@ -10,8 +10,10 @@
 
 namespace yonder {
 
+class Domain;
+
 /// A received message. It owns its bytes, so holding it never stalls the peer, and it may move to any thread.
-class Message {
+class YONDER_API Message {
  public:
   /// The view ends when the message is moved or destroyed.
   [[nodiscard]] std::span<const std::byte> bytes() const noexcept {
@@ -26,6 +28,10 @@ class Message {
   [[nodiscard]] bool is_notice() const noexcept { return notice_; }
 
   operator std::span<const std::byte>() const noexcept { return bytes(); }
+
+  /// Gives up the bytes as a buffer of `domain`, to be kept or sent on, and leaves the message empty. They are
+  /// copied only if they are at most 96, or came through another domain. If that throws, the message is unchanged.
+  [[nodiscard]] Buffer take_buffer(const Domain& domain);
 
  private:
   friend detail::Internals;

@@ -16,6 +16,7 @@ namespace yonder {
 namespace detail {
 class Loop;
 struct Internals;
+struct OperationAccess;
 }  // namespace detail
 
 /// Something that can wait. It does nothing until it is awaited, waited for or given a callback, and then has
@@ -23,6 +24,9 @@ struct Internals;
 ///
 /// Destroying a started operation, as destroying its coroutine does, abandons it. If none of it is posted yet, it
 /// is cancelled. Otherwise it goes on if it uses pool memory, and stops the connection if it uses adopted memory.
+///
+/// With `Capabilities::survives_deadlines`, a deadline, a stop token or abandonment ends an operation at once and
+/// alone, wherever it has got to, and the connection lives.
 template <class T = void>
 class [[nodiscard]] Operation {
  public:
@@ -93,6 +97,7 @@ class [[nodiscard]] Operation {
  private:
   friend detail::Internals;
   friend detail::Loop;
+  friend detail::OperationAccess;
   explicit Operation(detail::Pending* pending) noexcept : pending_(pending) {}
 
   template <bool AsResult>
@@ -135,6 +140,22 @@ class [[nodiscard]] Operation {
   }
 
   detail::Pending* pending_;
+};
+
+/// For the templates of other public headers.
+struct detail::OperationAccess {
+  template <class T>
+  static Operation<T> operation(Pending* pending) noexcept {
+    return Operation<T>(pending);
+  }
+  template <class T>
+  static Pending* pending(const Operation<T>& operation) noexcept {
+    return operation.pending_;
+  }
+  template <class Other>
+  static Pending* pending(const Other& /*task*/) noexcept {
+    return nullptr;
+  }
 };
 
 }  // namespace yonder

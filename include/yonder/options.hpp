@@ -52,6 +52,9 @@ struct ConnectionOptions {
   /// verbs: `NAME[:PORT[:GID_INDEX]]` overrides the choice by route.
   std::string_view device{};
   Tuning tuning{};
+  /// A deadline, a stop token or abandonment ends its operation at once and alone, and the connection lives. The
+  /// peer need not agree. `Capabilities::survives_deadlines` says whether the device can do so.
+  bool survive_deadlines = false;
 };
 
 struct ListenOptions {

@@ -63,6 +63,13 @@ struct Statistics {
   std::chrono::nanoseconds completion_time{};
   std::chrono::nanoseconds cpu_time{};  ///< Of the whole process, during `uptime`.
   std::chrono::nanoseconds uptime{};
+
+  /// What peers have done to this end's memory, on shm and iwarp. A NIC does not tell.
+  std::uint64_t served_writes = 0;
+  std::uint64_t served_reads = 0;
+  std::uint64_t served_atomics = 0;
+  std::uint64_t served_bytes_in = 0;   ///< Written by peers.
+  std::uint64_t served_bytes_out = 0;  ///< Read by peers.
 };
 
 /// Adds up the statistics of chosen connections, and keeps them when those are gone. Copies refer to the same

@@ -2,3 +2,4 @@
 
 #include "yonder/context.hpp"
 #include "yonder/when_all.hpp"
+#include "yonder/when_any.hpp"

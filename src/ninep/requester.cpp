@@ -1,10 +1,12 @@
 #include <algorithm>
-#include <numeric>
 
 #include "base/clock.hpp"
 #include "base/errors.hpp"
+#include "base/list.hpp"
 #include "ninep/channel.hpp"
-#include "ninep/condition.hpp"
+#include "ninep/next_change.hpp"
+#include "yonder/channel.hpp"
+#include "yonder/detail/loop.hpp"
 
 namespace yonder::ninep {
 
@@ -12,8 +14,14 @@ namespace yonder::ninep {
 struct Requester::Core : Channel, std::enable_shared_from_this<Core> {
   /// The part of a call that lives in its coroutine, and so may vanish.
   struct Caller : Hook<> {
+    explicit Caller(Core& its_core) : core(its_core) { ++core.callers; }
+    ~Caller() {
+      if (--core.callers == 0) core.drained.set();
+    }
+
+    Core& core;
     std::optional<Result<Message>> result;
-    Condition answered;
+    Event answered;
   };
 
   struct Slot {
@@ -25,30 +33,31 @@ struct Requester::Core : Channel, std::enable_shared_from_this<Core> {
 
   Core(Context& loop, Connection opened, const TransportOptions& given)
       : Channel(loop, std::move(opened), given), slots(given.receive_depth), free(given.receive_depth) {
-    std::iota(free.rbegin(), free.rend(), 0);
+    for (std::size_t tag = 0; tag < slots.size(); ++tag) release(static_cast<Tag>(tag));
   }
 
-  [[nodiscard]] bool idle() const noexcept { return free.size() == slots.size(); }
+  [[nodiscard]] bool idle() const noexcept { return in_flight == 0; }
+  void release(Tag tag) { static_cast<void>(free.try_send(tag)); }
   [[nodiscard]] Tag flush_tag() const noexcept { return static_cast<Tag>(slots.size()); }
 
   static Task<Message> call(std::shared_ptr<Core> self, Buffer request, std::stop_token stop) {
     const Type type = header_to_send(request).type;
     if (!self->ending && self->state != State::connected) throw Error(Errc::closed, "the connection is closing");
     // The stop may come on any thread.
-    const auto tell_the_loop = [&self] { self->context.post([self] { self->on_stop(); }); };
-    const std::stop_callback on_stop(stop, tell_the_loop);
-    while (!self->ending && self->free.empty() && !stop.stop_requested()) co_await self->room.wait();
-    if (self->ending) throw Error(*self->ending);
-    if (stop.stop_requested()) {
-      tell_the_loop();  // If this call was woken for a free slot, another gets it.
-      throw Error(Errc::cancelled, "the request was cancelled before it was sent");
+    const std::stop_callback on_stop(stop, [&self] { self->context.post([self] { self->send_next_flush(); }); });
+    Caller caller(*self);
+    const Result<Tag> taken = co_await self->free.receive().until(stop).as_result();
+    try {
+      if (self->ending) throw Error(*self->ending);
+      if (!taken || stop.stop_requested())
+        throw Error(Errc::cancelled, "the request was cancelled before it was sent");
+      self->send(request, type == Type::version ? no_tag : *taken);
+    } catch (...) {
+      if (taken) self->release(*taken);
+      throw;
     }
-
-    Caller caller;
-    const Tag tag = self->free.back();
-    self->send(request, type == Type::version ? no_tag : tag);
-    if (self->idle()) self->last_heard = Clock::now();
-    self->free.pop_back();
+    const Tag tag = *taken;
+    if (self->in_flight++ == 0) self->last_heard = Clock::now();
     Slot& slot = self->slots[tag];
     slot.type = type;
     slot.unanswered = true;
@@ -61,7 +70,7 @@ struct Requester::Core : Channel, std::enable_shared_from_this<Core> {
 
   static Task<> close(std::shared_ptr<Core> self) {
     self->begin_closing();
-    while (!self->ending && (!self->idle() || self->room.has_waiters())) co_await self->drained.wait();
+    while (!self->ending && (!self->idle() || self->callers > 0)) co_await next_change(self->drained);
     co_await self->finish_closing();
   }
 
@@ -71,12 +80,6 @@ struct Requester::Core : Channel, std::enable_shared_from_this<Core> {
       // The receive reports the end of the connection, and with its first cause.
       if (!sent && sent.error().scope() == Scope::operation) self->fail(sent.error());
     });
-  }
-
-  void on_stop() {
-    send_next_flush();
-    room.wake_all();
-    if (idle()) drained.wake_all();
   }
 
   void send_next_flush() {
@@ -120,8 +123,9 @@ struct Requester::Core : Channel, std::enable_shared_from_this<Core> {
     } else {
       settle(slot_of(header), std::move(reply));
     }
-    // After the callers have run, so that their time is not taken for the server's silence.
     last_heard = Clock::now();
+    // And again once the caller has run, so that its time is not taken for the server's silence.
+    detail::Loop(context).soon([self = shared_from_this()] { self->last_heard = Clock::now(); });
   }
 
   [[nodiscard]] Tag slot_of(const Header& reply) const {
@@ -141,34 +145,34 @@ struct Requester::Core : Channel, std::enable_shared_from_this<Core> {
     List<Caller> caller;
     caller.splice(slot.caller);
     if (flushing != tag) {
-      free.push_back(tag);
-      // Before the caller, who could otherwise take the slot again and again.
-      room.wake_one();
+      --in_flight;
+      release(tag);
     }
     answer(caller, std::move(result));
-    if (idle()) drained.wake_all();
+    if (idle()) drained.set();
   }
 
   static void answer(List<Caller>& waiting, Result<Message> result) {
     if (waiting.empty()) return;
     Caller& caller = waiting.pop_front();
     caller.result.emplace(std::move(result));
-    caller.answered.wake_one();
+    caller.answered.set();
   }
 
   void fail(const Error& cause) {
     end(cause);
     for (Slot& slot : slots) answer(slot.caller, tl::unexpected(ending->with(Outcome::unknown)));
-    room.wake_all();
-    drained.wake_all();
+    free.close();
+    drained.set();
   }
 
   std::vector<Slot> slots;
-  std::vector<Tag> free;
+  yonder::Channel<Tag> free;
+  std::size_t in_flight = 0;
+  std::size_t callers = 0;
   std::optional<Tag> flushing;
   Clock::time_point last_heard;
-  Condition room;
-  Condition drained;
+  Event drained;
 };
 
 Task<Requester> Requester::connect(Context& context, std::string address, TransportOptions options) {

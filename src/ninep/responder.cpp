@@ -2,7 +2,7 @@
 
 #include "base/errors.hpp"
 #include "ninep/channel.hpp"
-#include "ninep/condition.hpp"
+#include "ninep/next_change.hpp"
 
 namespace yonder::ninep {
 
@@ -23,7 +23,7 @@ struct Responder::Core : Channel, std::enable_shared_from_this<Core> {
     try {
       // One message more than the limit is read, since it may be the flush that makes room.
       for (;;) {
-        while (!self->ending && self->load() > self->options.receive_depth) co_await self->changed.wait();
+        while (!self->ending && self->load() > self->options.receive_depth) co_await next_change(self->changed);
         if (self->ending) break;
         Message request = co_await self->connection.receive();
         const Header header = Header::of(request);
@@ -33,7 +33,7 @@ struct Responder::Core : Channel, std::enable_shared_from_this<Core> {
           self->on_flush(header.tag, decode<Tflush>(request).tag);
           continue;
         }
-        while (!self->ending && self->load() >= self->options.receive_depth) co_await self->changed.wait();
+        while (!self->ending && self->load() >= self->options.receive_depth) co_await next_change(self->changed);
         if (self->ending) break;
         const std::uint64_t id = ++self->last_id;
         self->owed.emplace(id, Owed{header.tag});
@@ -51,7 +51,7 @@ struct Responder::Core : Channel, std::enable_shared_from_this<Core> {
     self->context.sleep(self->options.timeout).then([weak = self->weak_from_this()](const Result<>& /*slept*/) {
       if (const auto core = weak.lock()) core->fail({Errc::timed_out, "requests were still unanswered at the end"});
     });
-    while (!self->ending && (!self->tags.empty() || self->sending > 0)) co_await self->changed.wait();
+    while (!self->ending && (!self->tags.empty() || self->sending > 0)) co_await next_change(self->changed);
     co_await self->finish_closing();
   }
 
@@ -75,7 +75,7 @@ struct Responder::Core : Channel, std::enable_shared_from_this<Core> {
     const Owed call = std::move(find(id));
     owed.erase(id);
     waiting_flushes -= call.flushes.size();
-    if (call.dropped) return wake_later();
+    if (call.dropped) return changed.set();
     tags.erase(call.tag);
     send(message, call.tag);
     for (const Tag tag : call.flushes) {
@@ -98,19 +98,14 @@ struct Responder::Core : Channel, std::enable_shared_from_this<Core> {
     connection.send(message).then([self = shared_from_this()](const Result<>& sent) {
       --self->sending;
       if (!sent) self->end(self->connection ? self->connection.error().value_or(sent.error()) : sent.error());
-      self->changed.wake_all();
+      self->changed.set();
     });
     ++sending;
   }
 
-  /// Waiters resume from the loop, never inside a call of the user's.
-  void wake_later() {
-    if (changed.has_waiters()) context.post([self = shared_from_this()] { self->changed.wake_all(); });
-  }
-
   void fail(const Error& cause) {
     end(cause);
-    wake_later();
+    changed.set();
   }
 
   std::unordered_map<std::uint64_t, Owed> owed;
@@ -118,7 +113,7 @@ struct Responder::Core : Channel, std::enable_shared_from_this<Core> {
   std::uint64_t last_id = 0;
   std::size_t waiting_flushes = 0;
   std::size_t sending = 0;
-  Condition changed;
+  Event changed;
 };
 
 Responder::Responder(Context& context, Connection connection, const TransportOptions& options) {

@@ -23,8 +23,9 @@ QUEUE_TIER = {"base", "device", "soft", "verbs", "rdma"}
 CONNECTION_HEADERS = {
     f"yonder/{name}.hpp"
     for name in (
-        "batch buffer connection context domain grant listener message operation task when_all yonder".split()
-    )
+        "batch buffer channel connection context domain event grant listener message operation task when_all "
+        "when_any yonder"
+    ).split()
 }
 
 

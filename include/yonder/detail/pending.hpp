@@ -29,6 +29,8 @@ using CallbackRunner = void (*)(void* storage, Pending* result);
 YONDER_API void set_timeout(Pending* pending, std::chrono::nanoseconds timeout) noexcept;
 YONDER_API void set_stop_token(Pending* pending, std::stop_token token) noexcept;
 YONDER_API void resume_later(Pending* pending, std::coroutine_handle<> waiter) noexcept;
+/// Resumes its coroutine now, if the loop is about to.
+YONDER_API void resume_if_ended(Pending* pending) noexcept;
 YONDER_API void block(Pending* pending) noexcept;
 YONDER_API void* callback_storage(Pending* pending) noexcept;
 /// Starts the operation, and takes over the handle.

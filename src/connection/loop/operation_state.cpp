@@ -150,7 +150,10 @@ void OperationState::let_go() noexcept {
     told_ = Told::abandoned;
     return interrupt(Interruption::abandoned);
   }
-  if (Runnable::linked()) Runnable::unlink();
+  if (Runnable::linked()) {
+    Runnable::unlink();
+    on_unclaimed();
+  }
   dispose();
 }
 
@@ -181,6 +184,7 @@ void OperationState::tell() noexcept {
 }
 
 void OperationState::discard() noexcept {
+  on_unclaimed();
   if (told_ == Told::coroutine) return;  // The coroutine's frame has the handle.
   if (told_ == Told::callback) runner_(callback_storage(), nullptr);
   dispose();
@@ -199,6 +203,12 @@ bool OperationState::start_in_full(Pending* pending) noexcept {
 void OperationState::release_in_full(Pending* pending) noexcept { state_of(pending).let_go(); }
 void resume_later(Pending* pending, std::coroutine_handle<> waiter) noexcept {
   state_of(pending).resume_later(waiter);
+}
+void resume_if_ended(Pending* pending) noexcept {
+  OperationState& state = state_of(pending);
+  if (!state.Runnable::linked()) return;
+  state.Runnable::unlink();
+  state.tell();
 }
 void block(Pending* pending) noexcept { state_of(pending).block(); }
 void* callback_storage(Pending* pending) noexcept { return state_of(pending).callback_storage(); }

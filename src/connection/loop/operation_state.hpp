@@ -96,6 +96,8 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
   /// Does the work, or queues it. It may end the operation.
   virtual void begin() noexcept = 0;
   virtual void dispose() noexcept { delete this; }
+  /// It has ended, but nobody will see its value.
+  virtual void on_unclaimed() noexcept {}
   /// `tell`, when a sample of its time is due. Only a connection has anywhere to count that.
   virtual void tell_timed() noexcept;
   /// For error messages: "receive from 10.0.0.2:7471".

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "ninep/client/session.hpp"
-#include "ninep/condition.hpp"
+#include "ninep/next_change.hpp"
 #include "yonder/when_all.hpp"
 
 namespace yonder::ninep {
@@ -42,7 +42,7 @@ class Pipeline {
       co_await work;
     } catch (...) {
       end_ = 0;
-      turn_.wake_all();
+      turn_.set();
       throw;
     }
   }
@@ -60,7 +60,7 @@ class Pipeline {
           co_await session_.call(path_, Tread{fid_, offset, static_cast<std::uint32_t>(stop - offset)});
       const Bytes data = answer.reply.value;
       if (data.size() > stop - offset) malformed("a read gave more than was asked for");
-      while (delivered_ != offset && offset < end_) co_await turn_.wait();
+      while (delivered_ != offset && offset < end_) co_await next_change(turn_);
       if (offset >= end_) break;
       if (data.empty()) {
         end_ = offset;
@@ -68,7 +68,7 @@ class Pipeline {
         sink(data);
       }
       delivered_ = offset += data.size();
-      turn_.wake_all();
+      turn_.set();
     }
   }
 
@@ -101,7 +101,7 @@ class Pipeline {
   std::uint64_t next_;
   std::uint64_t delivered_;
   std::uint64_t end_ = UINT64_MAX;  ///< No piece starts from here on.
-  Condition turn_;
+  Event turn_;
 };
 
 }  // namespace

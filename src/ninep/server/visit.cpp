@@ -22,7 +22,7 @@ Task<Error> Visit::serve() {
   responder_.abort(*cause);
   end_session();
   // Until then the client counts, or it could pile up requests by connecting again.
-  while (jobs_ > 0) co_await job_done_.wait();
+  while (jobs_ > 0) co_await next_change(job_done_);
   co_return *cause;
 }
 
@@ -52,7 +52,7 @@ Task<> Visit::serve_one() {
 
 // A version ends all that came before it.
 Task<Buffer> Visit::start_session(Tversion request) {
-  while (jobs_ > 0) co_await job_done_.wait();
+  while (jobs_ > 0) co_await next_change(job_done_);
   end_session();
   const Domain& domain = facilities_.context.domain();
   const std::uint32_t size = std::min(request.message_size, facilities_.transport.message_size);
@@ -87,7 +87,7 @@ void Visit::on_done(const Job& job) {
   } else {
     responder_.reply(job.call.id, job.reply);
   }
-  job_done_.wake_all();
+  job_done_.set();
 }
 
 // Closing files may be slow too.

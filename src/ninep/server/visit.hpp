@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/thread_pool.hpp"
-#include "ninep/condition.hpp"
+#include "ninep/next_change.hpp"
 #include "ninep/server/session.hpp"
 
 namespace yonder::ninep::server {
@@ -46,7 +46,7 @@ class Visit : public std::enable_shared_from_this<Visit> {
   std::shared_ptr<Session> session_;
   bool session_used_ = false;
   std::size_t jobs_ = 0;
-  Condition job_done_;
+  Event job_done_;
 };
 
 }  // namespace yonder::ninep::server

@@ -41,6 +41,28 @@ TEST_P(MessageBytes, ArriveIntactAtEverySize) {
       });
 }
 
+TEST_P(Messages, GiveUpTheirBuffersToBeSentOn) {
+  run(
+      [](End& server) {
+        for (const std::size_t size : sizes) {
+          Message message = server.peer.receive().wait();
+          const std::byte* before = message.bytes().data();
+          Message copy = message;
+          EXPECT_NE(copy.take_buffer(Domain()).data(), before);
+          const Buffer taken = message.take_buffer(server.domain);
+          EXPECT_EQ(taken.data() == before, size > 96);
+          EXPECT_EQ(message.size(), 0);
+          server.peer.send(taken).wait();
+        }
+      },
+      [](End& client) {
+        for (const std::size_t size : sizes) {
+          client.peer.send(client.pattern(size, size)).wait();
+          expect_message(client, size, size);
+        }
+      });
+}
+
 TEST_P(MessageBytes, AreGatheredFromAnyNumberOfPieces) {
   static constexpr std::array<std::size_t, 4> counts{1, 4, 5, 40};
   static constexpr std::array<std::size_t, 3> lengths{3, 300, 30'000};
