@@ -57,14 +57,16 @@ template <class T = void, class Add>
 /// which would be a third of what a small operation costs. Null if that is not enough.
 template <Opcode Which>
 [[gnu::always_inline]] inline Transfer* try_make_single(ConnectionState& connection, Step::Flags flags,
-                                                        const Buffer& buffer) noexcept {
+                                                        const Buffer& buffer,
+                                                        const Remote* remote = nullptr) noexcept {
   detail::Recycler& transfers = connection.context.transfers;
   if (connection.context.runs_elsewhere() || transfers.empty()) return nullptr;
-  const Step* step = transfers.peek<Transfer>().steps.try_add_first(Which, flags, buffer, connection.device_number);
-  if (step == nullptr) return nullptr;
-  Transfer& transfer = connection.attach(transfers.take<Transfer>());
-  transfer.start = detail::block_of(*step)->adopted() ? Transfer::start_single<Which, true>
-                                                      : Transfer::start_single<Which, false>;
+  auto& transfer = transfers.peek<Transfer>();
+  if constexpr (Which != Opcode::send) connection.aim(transfer.steps[0], *remote);
+  if (!transfer.steps.try_add_first(Which, flags, buffer, connection.device_number)) return nullptr;
+  connection.attach(transfers.take<Transfer>());
+  transfer.start = Internals::block(buffer)->adopted() ? Transfer::start_single<Which, true>
+                                                       : Transfer::start_single<Which, false>;
   return &transfer;
 }
 
@@ -88,21 +90,30 @@ template <Opcode Which>
 [[gnu::always_inline]] inline Operation<> copy(ConnectionState& connection, const Buffer& local,
                                                const Remote& remote, TransferOptions options) {
   Transfer* single = local.size() <= remote.size() && connection.outbox.takes_whole(Which, local.size())
-                         ? try_make_single<Which>(connection, Transfer::flags_of(Which, options), local)
+                         ? try_make_single<Which>(connection, Transfer::flags_of(Which, options), local, &remote)
                          : nullptr;
   if (single == nullptr) [[unlikely]]
     return make_copy<Which>(connection, local, remote, options);
   if constexpr (Which == Opcode::write) connection.outbox.prefetch_for_write(remote);
-  connection.aim(single->steps[0], remote);
   return Internals::operation<void>(single);
 }
 
 template <Opcode Which>
 Operation<std::uint64_t> make_atomic(ConnectionState& connection, const Remote& word, std::uint64_t operand,
                                      std::uint64_t compare, TransferOptions options) {
-  Transfer& transfer = Transfer::make(on_its_thread(connection));
-  transfer.add_atomic(Which, nullptr, word, operand, compare, options);
-  if (transfer.error == nullptr) transfer.start = Transfer::start_single<Which, false>;
+  detail::Recycler& transfers = connection.context.transfers;
+  if (connection.context.runs_elsewhere() || transfers.empty() || !connection.capabilities.atomics ||
+      !Transfer::is_word(word)) [[unlikely]] {
+    return make_transfer<std::uint64_t>(connection, [=, &word](Transfer& transfer) {
+      transfer.add_atomic(Which, nullptr, word, operand, compare, options);
+    });
+  }
+  Transfer& transfer = connection.attach(transfers.take<Transfer>());
+  Step& step = transfer.steps.put(Which, Transfer::flags_of(Which, options), transfer.word_bytes(), 8);
+  connection.aim(step, word);
+  step.operand = operand;
+  step.compare = compare;
+  transfer.start = Transfer::start_single<Which, false>;
   return Internals::operation<std::uint64_t>(&transfer);
 }
 

@@ -48,7 +48,7 @@ ConnectionState::ConnectionState(ContextState& owner, const Settings& given, con
       device_number(memory.device.number),
       capabilities(memory.device.protection.capabilities()),
       transport(link.transport()),
-      send_flags{false, false, given.options.mode == Mode::managed, false, false},
+      send_flags{.prefixed = given.options.mode == Mode::managed},
       name(link.peer_name()),
       peer_address(link.peer_address()),
       opener_(&opener),

@@ -17,27 +17,28 @@ using Prefix = std::uint32_t;
 /// which reads it in place and keeps no pointer to it.
 struct Step {
   struct Flags {
-    bool fenced : 1;       ///< This and the next are as in `rdma::SendRequest`.
-    bool unconfirmed : 1;  ///< Only on a Write.
-    bool prefixed : 1;     ///< A Send that starts with `prefix`.
-    bool deferrable : 1;   ///< A Send that may wait for the next one, or for the engine's next turn.
-    bool registered : 1;   ///< `local_key` is valid. Otherwise the memory may be used only within the call.
+    bool prefixed = false;     ///< A Send that starts with `prefix`.
+    bool deferrable = false;   ///< A Send that may wait for the next one, or for the engine's next turn.
+    bool unconfirmed = false;  ///< Only on a Write. This and the next are as in `rdma::SendRequest`.
+    bool fenced = false;
+    bool registered = false;  ///< `local_key` is valid. Otherwise the memory may be used only within the call.
   };
 
   rdma::Opcode opcode;
   Flags flags;
   std::uint32_t local_key;
-  std::byte* data;
-  std::uint64_t size;  ///< Without the prefix. It is 8 for an atomic, and 0 only for a Send.
   union {
     std::uint32_t remote_key;
     Prefix prefix;
   };
-  std::uint32_t pieces;  ///< This and `owner` are the caller's own.
-  void* owner;
-  // The rest is set only for the opcodes that use it.
-  std::uint64_t remote_address;
-  std::uint64_t operand;
+  std::byte* data;
+  std::uint64_t size;  ///< Without the prefix. It is 8 for an atomic, and 0 only for a Send.
+  void* owner;         ///< This and a Send's `pieces` are the caller's own.
+  union {
+    std::uint64_t remote_address;
+    std::uint64_t pieces;
+  };
+  std::uint64_t operand;  ///< These two are set only for an atomic.
   std::uint64_t compare;
 
   [[nodiscard]] std::size_t prefix_size() const noexcept { return flags.prefixed ? sizeof(Prefix) : 0; }

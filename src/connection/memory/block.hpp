@@ -103,7 +103,7 @@ struct Block : Hook<> {
 /// Keeps an adoption from ending while the CPU copies to or from it. Any number of threads may hold one at once.
 class CopyGuard {
  public:
-  /// Pool memory, or none, needs no guard.
+  /// Pool memory, or none, needs no guard. GCC keeps one in registers only if it is not declared const.
   [[gnu::always_inline]] explicit CopyGuard(const Block* block) noexcept
       : copies_(block != nullptr && block->adopted() ? &block->extent->copies_ : nullptr),
         live_(copies_ == nullptr || copies_->fetch_add(1, std::memory_order_acquire) < Extent::given_back) {}
@@ -119,8 +119,8 @@ class CopyGuard {
   void check() const;
 
  private:
-  std::atomic<std::uint32_t>* const copies_;
-  const bool live_;
+  std::atomic<std::uint32_t>* copies_;
+  bool live_;
 };
 
 }  // namespace yonder::detail

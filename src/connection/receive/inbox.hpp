@@ -30,7 +30,7 @@ class Inbox {
       found = look({Internals::fill(receive.message, 0, false), Internals::message_room});
       if (found.status == device::Received::Status::too_long) return take_into_pool(receive, found.size);
       Internals::fill(receive.message, found.size, is_notice(found));
-    } else if (const CopyGuard guard(Where == Receive::Into::adopted ? receive.block : nullptr); guard.live()) {
+    } else if (CopyGuard guard(Where == Receive::Into::adopted ? receive.block : nullptr); guard.live()) {
       found = look(receive.room);
     }
     return accept(receive, found);
@@ -74,9 +74,8 @@ class Inbox {
   [[gnu::always_inline]] device::Received look(std::span<std::byte> room) noexcept {
     // An answer, or the next of a stream, comes sooner than a turn of the loop would show it.
     const bool patient = patience_.would_wait() && !context_.has_ready_work() && context_.spinning_pays();
-    const device::Received found =
-        wire_->receive(managed::Header::kind_bits & ~managed::Header::notice_bit, room.data(),
-                       std::min<std::uint64_t>(room.size(), largest_message_), patient);
+    device::Received found = wire_->receive(managed::Header::kind_bits & ~managed::Header::notice_bit, room.data(),
+                                            std::min<std::uint64_t>(room.size(), largest_message_), patient);
     patience_.note(patient, found.status != device::Received::Status::nothing_yet);
     return found;
   }

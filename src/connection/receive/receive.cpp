@@ -29,7 +29,7 @@ Receive& Receive::make(ConnectionState& connection, const Buffer& into) {
 
 template <Receive::Into Where>
 bool Receive::start_own(Pending* pending) noexcept {
-  auto& receive = *static_cast<Receive*>(pending);
+  auto& receive = static_cast<Receive&>(*pending);
   Inbox& inbox = receive.connection->inbox;
   if (inbox.take_from_wire<Where>(receive)) {
     receive.succeed_at_once(release_quickly);
@@ -72,7 +72,7 @@ std::string Receive::describe() const { return "receive from " + connection->nam
 }
 
 void Receive::release_quickly(Pending* pending) noexcept {
-  auto& receive = *static_cast<Receive*>(pending);
+  auto& receive = static_cast<Receive&>(*pending);
   ContextState& context = *receive.context_;
   if (!context.receives.wanted() || (receive.block != nullptr ? !context.leases.release_if_kept(*receive.block)
                                                               : Internals::holds_buffer(receive.message))) {

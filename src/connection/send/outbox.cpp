@@ -129,7 +129,7 @@ Outbox::Progress Outbox::advance_step(Transfer& transfer, Step& step) {
   } else if (!takes_whole(step.opcode, step.size)) {
     if (send) return submit_rendezvous(transfer, step);
     submit_chunk(transfer, step);
-  } else if (step.pieces > 0) {
+  } else if (pieces_of(step) > 0) {
     const bool listed = !step.flags.prefixed && step.size > queue_.path().inline_size &&
                         queue_.submit_list(transfer, {&step + 1, step.pieces});
     if (!listed) submit_bounced(&transfer, step);
@@ -144,51 +144,61 @@ void Outbox::finish_step(Transfer& transfer) noexcept {
   const Step& step = transfer.steps[transfer.next];
   if (!transfer.internal()) count(step.opcode, 1, step.size - transfer.offset);
   transfer.started = true;
-  transfer.next += 1 + step.pieces;
+  transfer.next += 1 + pieces_of(step);
   transfer.offset = 0;
 }
 
 /// The steps from `first` on that can go to the device together, as they are. No two are on different adoptions,
 /// and if any is on one, the first is.
-std::span<Step> Outbox::run_from(Step& first, const Step* end) const noexcept {
-  end = std::min<const Step*>(end, &first + std::min<std::ptrdiff_t>(end - &first, queue_.room()));
+Outbox::Run Outbox::run_from(Step& first, const Step* end) const noexcept {
+  const auto most_bytes = static_cast<std::uint64_t>(allowance_);
+  end = &first + std::min<std::size_t>(
+                     {static_cast<std::size_t>(end - &first), queue_.room(), most_bytes / weight_of_a_step + 1});
   std::uint64_t credits = flow_.credits();
-  std::int64_t allowance = allowance_;
+  std::uint64_t bytes = 0;
   Step* step = &first;
-  for (; step != end && allowance > 0; ++step) {
-    if (step->opcode == Opcode::send ? credits-- == 0 || step->size > largest_eager_ || step->pieces > 0
-                                     : step->size > chunk_size) {
-      break;
+  for (bool mixed = false;; mixed = true) {
+    // Most runs have one opcode, whose limits are found once.
+    Step* const from = step;
+    const Opcode opcode = from->opcode;
+    const bool send = opcode == Opcode::send;
+    const Step* const last = send && credits < static_cast<std::size_t>(end - from) ? from + credits : end;
+    const std::uint64_t largest = send ? largest_eager_ : chunk_size;
+    for (; step != last && step->opcode == opcode && step->size <= largest && bytes < most_bytes; ++step) {
+      if ((step->owner != first.owner || first.owner == nullptr) &&
+          (on_adopted_memory(*step) || pieces_of(*step) > 0)) [[unlikely]]
+        break;
+      bytes += step->size;
     }
-    if (step->owner != first.owner && on_adopted_memory(*step)) break;
-    allowance -= static_cast<std::int64_t>(step->size) + weight_of_a_step;
+    if (step == end || step->opcode == opcode) return {{&first, step}, bytes, mixed};
+    if (send) credits -= static_cast<std::size_t>(step - from);
   }
-  return {&first, step};
 }
 
 void Outbox::submit_run(Transfer& transfer, Step& first) {
-  std::span<Step> run = run_from(first, transfer.steps.end());
+  auto [run, bytes, mixed] = run_from(first, transfer.steps.end());
   const std::uint64_t posted_before = queue_.posted();
+  std::size_t taken = 0;
   {
     const CopyGuard guard(block_of(first));
     guard.check();
-    run = run.first(submit(&transfer, run, first.opcode));
+    taken = submit(&transfer, run, first.opcode);
   }
-  if (run.empty()) return submit_registered(transfer, first);
+  if (taken == 0) return submit_registered(transfer, first);
   transfer.started = true;
-  transfer.next += run.size();
-
-  std::uint64_t total = 0;
-  for (auto step = run.begin(); step != run.end();) {
-    const auto from = step;
-    std::uint64_t bytes = 0;
-    for (; step != run.end() && step->opcode == from->opcode; ++step) bytes += step->size;
-    if (!transfer.internal()) count(from->opcode, static_cast<std::uint64_t>(step - from), bytes);
-    total += bytes;
+  transfer.next += taken;
+  if (taken < run.size() || mixed) {
+    bytes = 0;
+    for (const Step& step : run.first(taken)) {
+      count(step.opcode, 1, step.size);
+      bytes += step.size;
+    }
+  } else if (!transfer.internal()) {
+    count(first.opcode, taken, bytes);
   }
-  if (queue_.posted() - posted_before == run.size()) return;  // The device has copied nothing within the call.
-  allowance_ -= static_cast<std::int64_t>(total + run.size() * weight_of_a_step);
-  context_.spend_on_copy(total);
+  if (queue_.posted() - posted_before == taken) return;  // The device has copied nothing within the call.
+  allowance_ -= static_cast<std::int64_t>(bytes + taken * weight_of_a_step);
+  context_.spend_on_copy(bytes);
 }
 
 /// The device wants the step in registered memory.

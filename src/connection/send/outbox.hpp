@@ -35,9 +35,9 @@ class Outbox final : private Runnable {
   template <rdma::Opcode Which, bool Adopted>
   [[gnu::always_inline]] Start start_single(Transfer& transfer) noexcept {
     Step& step = transfer.steps[0];
-    if (!clear_ || queue_.room() == 0 || (Which == rdma::Opcode::send && flow_.credits() == 0)) [[unlikely]]
+    if (!clear_ || !queue_.has_room() || (Which == rdma::Opcode::send && flow_.credits() == 0)) [[unlikely]]
       return Start::not_now;
-    const CopyGuard guard(Adopted ? block_of(step) : nullptr);
+    CopyGuard guard(Adopted ? block_of(step) : nullptr);
     if (!guard.live() || submit(&transfer, {&step, 1}, Which) == 0) [[unlikely]]
       return Start::not_now;
     count(Which, 1, step.size);
@@ -92,13 +92,18 @@ class Outbox final : private Runnable {
 
   enum class Phase : std::uint8_t { halted, open, closing };
   enum class Progress : std::uint8_t { done, needs_room, needs_credit, needs_turn };
+  struct Run {
+    std::span<Step> steps;
+    std::uint64_t bytes;
+    bool mixed;  ///< It may have several opcodes.
+  };
 
   /// Hands steps to the send queue, and returns how many it took. The first, whose opcode is `first`, carries what
   /// the peer is owed if it is a Send.
   [[gnu::always_inline]] std::size_t submit(Transfer* transfer, std::span<Step> steps,
                                             rdma::Opcode first) noexcept {
     if (first == rdma::Opcode::send) steps[0].prefix = flow_.with_returns(steps[0].prefix);
-    const device::Submitted taken = queue_.submit(transfer, steps);
+    device::Submitted taken = queue_.submit(transfer, steps);
     if (first == rdma::Opcode::send && taken.done + taken.posted > 0) flow_.on_header_sent();
     return taken.done + taken.posted;
   }
@@ -119,7 +124,7 @@ class Outbox final : private Runnable {
 
   Progress advance(Transfer& transfer) noexcept;
   Progress advance_step(Transfer& transfer, Step& step);
-  [[nodiscard]] std::span<Step> run_from(Step& first, const Step* end) const noexcept;
+  [[nodiscard]] Run run_from(Step& first, const Step* end) const noexcept;
   void submit_run(Transfer& transfer, Step& first);
   void submit_registered(Transfer& transfer, Step& step);
   void submit_chunk(Transfer& transfer, const Step& step);

@@ -24,6 +24,11 @@ bool SendQueue::has_user_work() const noexcept {
   return false;
 }
 
+void SendQueue::add_slots(Transfer* transfer, std::span<const Step> posted) noexcept {
+  for (const Step& step : posted)
+    add_slot(is_finished_once_posted(step) ? nullptr : transfer, static_cast<std::uint32_t>(step.size));
+}
+
 void SendQueue::keep_with_last(const Buffer& memory) noexcept {
   if ((last().kept = Internals::block(memory)) != nullptr) last().kept->retain();
 }

@@ -24,6 +24,7 @@ class SendQueue {
   [[nodiscard]] std::size_t room() const noexcept {
     return bytes_in_flight_ < most_bytes_in_flight ? slots_.capacity() - slots_.size() : 0;
   }
+  [[nodiscard]] bool has_room() const noexcept { return empty() || room() > 0; }
   /// How many requests have been posted, and have completed, in all.
   [[nodiscard]] std::uint64_t posted() const noexcept { return slots_.tail(); }
   [[nodiscard]] std::uint64_t completed() const noexcept { return slots_.head(); }
@@ -31,10 +32,8 @@ class SendQueue {
 
   /// The one way down. `transfer` is null for the protocol's own messages. All of these need room.
   [[gnu::always_inline]] device::Submitted submit(Transfer* transfer, std::span<const Step> steps) noexcept {
-    const device::Submitted taken = path_->submit(steps, next_id_);
-    if (taken.posted == 0) return taken;
-    for (const Step& step : steps.subspan(taken.done, taken.posted))
-      add_slot(is_finished_once_posted(step) ? nullptr : transfer, static_cast<std::uint32_t>(step.size));
+    device::Submitted taken = path_->submit(steps, next_id_);
+    if (taken.posted > 0) add_slots(transfer, steps.subspan(taken.done, taken.posted));
     return taken;
   }
   /// A Send of a bounce buffer of the pool, which has its prefix and payload.
@@ -102,6 +101,7 @@ class SendQueue {
     }
     return slots_.push() = {transfer, nullptr, bytes, false};
   }
+  [[gnu::noinline]] void add_slots(Transfer* transfer, std::span<const Step> posted) noexcept;
   [[nodiscard]] Slot& last() const noexcept { return slots_[slots_.tail() - 1]; }
   void keep_with_last(const Buffer& memory) noexcept;
   [[nodiscard]] std::byte* word_of(std::uint64_t slot) const noexcept {

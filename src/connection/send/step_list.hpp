@@ -14,6 +14,9 @@ using Step = device::Step;
 
 /// Null if the step's memory is the transfer's own.
 inline Block* block_of(const Step& step) noexcept { return static_cast<Block*>(step.owner); }
+inline std::size_t pieces_of(const Step& step) noexcept {
+  return step.opcode == rdma::Opcode::send ? step.pieces : 0;
+}
 inline bool on_adopted_memory(const Step& step) noexcept {
   return step.owner != nullptr && block_of(step)->adopted();
 }
@@ -39,22 +42,34 @@ class StepList {
   /// A send of a copy of the bytes.
   Step& add_copy(Step::Flags flags, Bytes bytes);
 
-  /// As `add`, but with no call, so the compiler need save no register. They give null instead if the list is not
-  /// ready for it: the first step needs a leased block, and a further one the block of the step before.
-  [[gnu::always_inline]] Step* try_add_first(rdma::Opcode opcode, Step::Flags flags, const Buffer& buffer,
-                                             std::size_t device) noexcept {
-    if (buffer.empty() || !suits(opcode, *Internals::block(buffer)) ||
-        !leases_.retain_if_leased(*Internals::block(buffer))) {
-      return nullptr;
-    }
-    held_ = Internals::block(buffer);
-    return &put_on_held(opcode, flags, buffer.bytes(), device);
+  /// As `add`, but with no call, so the compiler need save no register. They fail instead if the list is not ready
+  /// for it: the first step needs a leased block, and a further one the block of the step before.
+  [[gnu::always_inline]] bool try_add_first(rdma::Opcode opcode, Step::Flags flags, const Buffer& buffer,
+                                            std::size_t device) noexcept {
+    Block* const block = Internals::block(buffer);
+    if (buffer.empty() || !suits(opcode, *block) || !leases_.retain_if_leased(*block)) return false;
+    held_ = block;
+    put_on_held(opcode, flags, buffer, device);
+    return true;
   }
   [[gnu::always_inline]] Step* try_add(rdma::Opcode opcode, Step::Flags flags, const Buffer& buffer,
                                        std::size_t device) noexcept {
     if (buffer.empty() || Internals::block(buffer) != held_ || end_ == limit_ || !suits(opcode, *held_))
       return nullptr;
-    return &put_on_held(opcode, flags, buffer.bytes(), device);
+    return &put_on_held(opcode, flags, buffer, device);
+  }
+
+  /// There is room, as in any empty list.
+  [[gnu::always_inline]] Step& put(rdma::Opcode opcode, Step::Flags flags, std::byte* data, std::uint64_t size,
+                                   Block* block = nullptr) noexcept {
+    Step& step = *end_++;
+    step.opcode = opcode;
+    step.flags = flags;
+    step.data = data;
+    step.size = size;
+    if (opcode == rdma::Opcode::send) step.pieces = step.prefix = 0;
+    step.owner = block;
+    return step;
   }
 
   void clear() noexcept;
@@ -74,27 +89,16 @@ class StepList {
     return opcode != rdma::Opcode::read || block.extent->writable();
   }
 
-  [[gnu::always_inline]] Step& put(rdma::Opcode opcode, Step::Flags flags, std::byte* data, std::uint64_t size,
-                                   Block* block = nullptr) noexcept {
-    Step& step = *end_++;
-    step.opcode = opcode;
-    step.flags = flags;
-    step.data = data;
-    step.size = size;
-    step.prefix = step.pieces = 0;
-    step.owner = block;
-    return step;
-  }
-
   /// A send from adopted memory gets no key, so that it is copied where it can be: the end of the adoption then
   /// cannot break the connection.
-  [[gnu::always_inline]] Step& put_on_held(rdma::Opcode opcode, Step::Flags flags, std::span<std::byte> bytes,
+  template <class Memory>
+  [[gnu::always_inline]] Step& put_on_held(rdma::Opcode opcode, Step::Flags flags, const Memory& bytes,
                                            std::size_t device) noexcept {
-    const std::uint64_t key =
-        opcode == rdma::Opcode::send && held_->adopted() ? 0 : held_->extent->known_key(device);
-    flags.registered = key != 0;
     Step& step = put(opcode, flags, bytes.data(), bytes.size(), held_);
+    if (opcode == rdma::Opcode::send && held_->adopted()) return step;
+    const std::uint64_t key = held_->extent->known_key(device);
     step.local_key = static_cast<std::uint32_t>(key);
+    step.flags.registered = key != 0;
     return step;
   }
 

@@ -69,7 +69,7 @@ void Transfer::add_ranges(Opcode opcode, std::span<const Range> ranges, Transfer
 void Transfer::add_atomic(Opcode opcode, const Buffer* before, const Remote& remote, std::uint64_t operand,
                           std::uint64_t compare, TransferOptions options) noexcept {
   checked([&] {
-    if (remote.size() < 8 || remote.address() % 8 != 0 || (before != nullptr && before->size() != 8)) {
+    if (!is_word(remote) || (before != nullptr && before->size() != 8)) {
       throw make_error(
           Errc::invalid_argument,
           "an atomic needs a remote word of 8 bytes that is aligned to 8, and 8 bytes for its result; this "
@@ -152,7 +152,7 @@ void Transfer::choose_start() noexcept {
 
 template <Opcode Which, bool Adopted>
 bool Transfer::start_single(Pending* pending) noexcept {
-  auto& transfer = *static_cast<Transfer*>(pending);
+  auto& transfer = static_cast<Transfer&>(*pending);
   ConnectionState& connection = *transfer.connection;
   if (connection.statistics.operations.due()) [[unlikely]]
     return transfer.start_timed();
@@ -259,7 +259,7 @@ std::string Transfer::describe() const {
 }
 
 void Transfer::release_single(Pending* pending) noexcept {
-  auto& transfer = *static_cast<Transfer*>(pending);
+  auto& transfer = static_cast<Transfer&>(*pending);
   if (!transfer.context_->transfers.wanted() || !transfer.steps.try_clear()) return release_in_full(pending);
   transfer.recycle();
 }

@@ -31,8 +31,10 @@ class Transfer final : public OperationState, public Hook<Writing> {
   void add_send(Bytes message, bool notice = false, TransferOptions options = {}) noexcept;
   void add_grant(const Buffer& buffer, Access access) noexcept;
 
+  std::byte* word_bytes() noexcept { return reinterpret_cast<std::byte*>(&word); }
+  static bool is_word(const Remote& remote) noexcept { return remote.size() >= 8 && remote.address() % 8 == 0; }
   static Step::Flags flags_of(rdma::Opcode opcode, TransferOptions options) noexcept {
-    return {options.fenced, options.unconfirmed && opcode == rdma::Opcode::write, false, false, false};
+    return {.unconfirmed = options.unconfirmed && opcode == rdma::Opcode::write, .fenced = options.fenced};
   }
 
   /// The `start` of a transfer of one valid step that the device can take whole.
@@ -99,7 +101,6 @@ class Transfer final : public OperationState, public Hook<Writing> {
   /// The buffer is not empty.
   Step& add(rdma::Opcode opcode, Step::Flags flags, const Buffer& buffer, bool for_writing);
   void check_message(std::uint64_t size) const;
-  std::byte* word_bytes() noexcept { return reinterpret_cast<std::byte*>(&word); }
 
   LatencySample sample_;
   ReadObserver* observer_ = nullptr;

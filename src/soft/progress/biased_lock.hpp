@@ -49,6 +49,15 @@ class BiasedLock {
     bool locked_ = false;
   };
 
+  /// The fast path in, which makes no call, so that its function need save no register. Success counts only if
+  /// `has_fast_path`. `leave` follows even after a failure.
+  [[nodiscard]] bool has_fast_path() const noexcept { return light_ && !shared_; }
+  [[nodiscard, gnu::always_inline]] bool try_enter() noexcept {
+    announce(owner_steps_, owner_steps_.load(std::memory_order_relaxed) + 1, true);
+    return !taken_.load(std::memory_order_seq_cst);
+  }
+  [[gnu::always_inline]] void leave() noexcept { step(owner_steps_); }
+
   /// The standby thread takes the bias away, unless the application is inside. It then brackets each spell of work
   /// with `resume` and `unlock`; `resume` fails once the owner is back. On a shared biased lock `take_over` only
   /// looks, and `resume` is a lock like any other.

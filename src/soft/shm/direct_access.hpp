@@ -37,43 +37,95 @@ class DirectAccess {
     return (address | address_of(peer.at(address))) % 8 == 0 ? Fault::none : Fault::bad_request;
   }
 
-  /// Carries the step out if its key is the one that was looked up last, is live and allows it. After false, a
-  /// Read's destination may have been zeroed.
-  [[gnu::always_inline]] bool execute(const device::Step& step) noexcept {
+  /// Carries out steps from the front that have the opcode and key of the first, under one check of that key, and
+  /// gives their number. The key is the one that was looked up last. The destinations of Reads that do not count
+  /// may have been zeroed.
+  std::size_t execute(std::span<const device::Step> steps) noexcept {
     using rdma::Opcode;
-    if (step.opcode == Opcode::read) {
-      std::byte* from = peer.open(step.remote_key, step.remote_address, step.size, Access::read);
-      // Also before the copy: touching memory that the peer has freed would give it pages again.
-      if (from == nullptr || !peer.view().guard.live()) [[unlikely]]
-        return false;
-      fetch_bytes(step.data, from, step.size);
-      order_loads();
-      if (still_allowed()) [[likely]]
-        return true;
-      std::memset(step.data, 0, step.size);
-      return false;
-    }
-    const bool write = step.opcode == Opcode::write;
-    std::byte* to = write ? peer.open(step.remote_key, step.remote_address, step.size, Access::write)
-                          : peer.open(step.remote_key, step.remote_address, 8, Access::atomic);
-    if (to == nullptr || (!write && (step.remote_address | address_of(to)) % 8 != 0)) [[unlikely]]
-      return false;
-    announce(out_.held_key, step.remote_key, light_);
-    const bool allowed = still_allowed();
-    if (allowed && write) [[likely]] {
-      place_bytes(to, step.data, step.size);
-    } else if (allowed) {
-      const std::uint64_t before = apply_atomic(to, step.opcode == Opcode::fetch_add, step.operand, step.compare);
-      std::memcpy(step.data, &before, 8);
-    }
-    out_.held_key.store(0, std::memory_order_release);
-    return allowed;
+    const Opcode opcode = steps[0].opcode;
+    if (opcode == Opcode::read) return copy_run<Opcode::read>(steps);
+    if (opcode == Opcode::write) return copy_run<Opcode::write>(steps);
+    return (opcode == Opcode::fetch_add ? execute_word<Opcode::fetch_add>(steps[0], light_)
+                                        : execute_word<Opcode::compare_swap>(steps[0], light_))
+               ? 1
+               : 0;
   }
+
+  /// The same for one step on an aligned word, with no call.
+  template <rdma::Opcode Which>
+  [[gnu::always_inline]] bool execute_word(const device::Step& step, bool light) noexcept {
+    std::byte* word = peer.open(step.remote_key, right_for(Which)).find(step.remote_address, 8);
+    if (word == nullptr || (address_of(word) | (Which > rdma::Opcode::read ? step.remote_address : 0)) % 8 != 0)
+        [[unlikely]]
+      return false;
+    std::uint64_t value = 0;
+    if constexpr (Which == rdma::Opcode::read) {
+      if (!peer.view().guard.live()) return false;
+      value = word_at(word).load(std::memory_order_acquire);
+      if (!still_allowed()) return false;
+    } else {
+      if (!hold(step.remote_key, light)) return false;
+      if constexpr (Which == rdma::Opcode::write) {
+        std::memcpy(&value, step.data, 8);
+        word_at(word).store(value, std::memory_order_release);
+      } else {
+        value = apply_atomic(word, Which == rdma::Opcode::fetch_add, step.operand, step.compare);
+      }
+      release();
+    }
+    if constexpr (Which != rdma::Opcode::write) std::memcpy(step.data, &value, 8);
+    return true;
+  }
+
+  [[nodiscard]] bool light() const noexcept { return light_; }
 
   PeerMemory peer;
 
  private:
   [[nodiscard]] bool still_allowed() const noexcept { return peer.view().guard.live() && in_.ended.load() == 0; }
+  [[gnu::always_inline]] bool hold(std::uint32_t key, bool light) noexcept {
+    announce(out_.held_key, key, light);
+    return still_allowed() || (release(), false);
+  }
+  void release() noexcept { out_.held_key.store(0, std::memory_order_release); }
+
+  template <rdma::Opcode Which>
+  std::size_t copy_run(std::span<const device::Step> steps) noexcept {
+    constexpr bool read = Which == rdma::Opcode::read;
+    const std::uint32_t key = steps[0].remote_key;
+    PeerMemory::Window window = peer.open(key, right_for(Which));
+    // A reader checks before the copy too: touching memory that the peer has freed would give it pages again.
+    if (!(read ? peer.view().guard.live() : hold(key, light_))) return 0;
+    auto step = steps.begin();
+    for (std::uint64_t left = longest_copy; step != steps.end(); left -= step++->size) {
+      std::byte* remote = window.find(step->remote_address, step->size);
+      if (step->opcode != Which || step->remote_key != key || step->size > left || remote == nullptr) break;
+      if (step->size >= least_prefetched && step + 1 != steps.end()) prefetch(window, step[1]);
+      read ? fetch_bytes(step->data, remote, step->size) : place_bytes(remote, step->data, step->size);
+    }
+    if constexpr (read) {
+      order_loads();
+      if (!still_allowed()) [[unlikely]] {
+        for (const device::Step& copied : std::span(steps.begin(), step)) std::memset(copied.data, 0, copied.size);
+        return 0;
+      }
+    } else {
+      release();
+    }
+    return static_cast<std::size_t>(step - steps.begin());
+  }
+
+  /// The processor's own prefetching starts anew at each page, and only after the misses of its address translation
+  /// and first lines. This has those overlap the copy before.
+  static constexpr std::size_t least_prefetched = 1 << 10;
+  static void prefetch(const PeerMemory::Window& window, const device::Step& next) noexcept {
+    const std::byte* remote = window.find(next.remote_address, 128);
+    if (remote == nullptr) return;
+    for (const std::byte* start : {remote, static_cast<const std::byte*>(next.data)}) {
+      __builtin_prefetch(start);
+      __builtin_prefetch(pointer_to(address_of(start) + 64));
+    }
+  }
 
   Lane& out_;
   Lane& in_;

@@ -49,10 +49,15 @@ class Duplex {
 
   /// The lanes have changed in a way that a peer sleeping with `wish` cares about.
   [[gnu::always_inline]] void announce_change(std::uint32_t wish) noexcept {
-    unannounced_ |= wish;
-    if (!lazy_ || (in.sleeps.load(std::memory_order_relaxed) & wish) != 0) [[unlikely]]
+    if (note_change(wish) || !lazy_) [[unlikely]]
       flush();
   }
+  /// The first half of that, which makes no call. True if `flush` has to follow, even where it is lazy.
+  [[nodiscard, gnu::always_inline]] bool note_change(std::uint32_t wish) noexcept {
+    unannounced_ |= wish;
+    return (in.sleeps.load(std::memory_order_relaxed) & wish) != 0;
+  }
+  [[nodiscard]] bool lazy() const noexcept { return lazy_; }
   [[nodiscard]] bool has_unannounced(std::uint32_t wishes = ~0U) const noexcept {
     return (unannounced_ & wishes) != 0;
   }

@@ -67,6 +67,9 @@ static_assert(sizeof(Cell) == 64);
 inline constexpr std::uint32_t wants_records = 1;
 inline constexpr std::uint32_t wants_room = 2;
 
+/// The most bytes of a Send that fit in its cell behind a prefix.
+inline constexpr std::size_t room_after_prefix = sizeof(Cell::body) - 4;
+
 struct Lane {
   static constexpr std::uint32_t cell_count = 512;
   static constexpr std::uint32_t ring_size = 256 << 10;
@@ -94,66 +97,73 @@ struct Lane {
 
 class LaneWriter {
  public:
-  explicit LaneWriter(Lane& lane) noexcept : lane_(lane) {}
+  explicit LaneWriter(Lane& lane) noexcept : lane_(&lane) {}
 
   /// Whether there is room for a cell, with this many bytes in the ring.
-  bool has_room(std::uint32_t payload = 0) noexcept {
+  [[gnu::always_inline]] bool has_room(std::uint32_t payload = 0) noexcept {
     if (fits(payload)) [[likely]]
       return true;
-    consumed_ = lane_.consumed.load(std::memory_order_acquire);
+    consumed_ = lane_->consumed.load(std::memory_order_acquire);
     return fits(payload);
   }
 
   std::byte* take_ring(std::uint32_t payload) noexcept {
     const std::uint32_t start = Lane::start_of_payload(bytes_, payload);
     bytes_ = start + static_cast<std::uint32_t>(round_up(payload, 64));
-    return &lane_.ring[start % Lane::ring_size];
+    return &lane_->ring[start % Lane::ring_size];
   }
 
   [[nodiscard]] const Cell* cell_ahead(std::uint32_t count) const noexcept {
-    return &lane_.cells[(cells_ + count) % Lane::cell_count];
+    return &lane_->cells[(cells_ + count) % Lane::cell_count];
   }
-  [[nodiscard]] std::byte* body() const noexcept { return lane_.cells[cells_ % Lane::cell_count].body.data(); }
+  [[nodiscard]] std::byte* body() const noexcept { return next_cell().body.data(); }
 
   [[gnu::always_inline]] void publish(const Record& record) noexcept {
-    Cell& cell = lane_.cells[cells_ % Lane::cell_count];
-    // Field by field: a record that is put together first is read back before its parts have been stored.
+    Cell& cell = next_cell();
+    describe(cell, record);
+    cell.sequence.store(++cells_, std::memory_order_release);
+  }
+
+  /// A whole Send that fits in its cell behind its prefix. There is room.
+  [[gnu::always_inline]] void write_small_send(std::uint16_t number, std::uint32_t prefix, Bytes payload) noexcept {
+    Cell& cell = next_cell();
+    describe(cell, Record{Kind::send, Place::cell, true, number, static_cast<std::uint32_t>(4 + payload.size()), 0});
+    std::memcpy(cell.body.data(), &prefix, 4);
+    copy_few_bytes(cell.body.data() + 4, payload.data(), payload.size());
+    cell.sequence.store(++cells_, std::memory_order_release);
+  }
+  /// Any other of at most `Lane::largest_payload` bytes. False if there is no room.
+  [[gnu::always_inline]] bool write_send(std::uint16_t number, const std::uint32_t* prefix,
+                                         Bytes payload) noexcept {
+    const auto length = static_cast<std::uint32_t>(payload.size());
+    const bool in_cell = prefix == nullptr && length <= sizeof(Cell::body);
+    if (!has_room(in_cell ? 0 : length)) return false;
+    if (prefix != nullptr) std::memcpy(body(), prefix, 4);
+    copy_bytes(in_cell ? body() : take_ring(length), payload.data(), length);
+    const Place place = in_cell ? Place::cell : prefix == nullptr ? Place::ring : Place::ring_after_prefix;
+    publish(Record{Kind::send, place, true, number, length, 0});
+    return true;
+  }
+
+ private:
+  [[nodiscard]] Cell& next_cell() const noexcept { return lane_->cells[cells_ % Lane::cell_count]; }
+  /// Field by field: a record that is put together first is read back before its parts have been stored.
+  [[gnu::always_inline]] static void describe(Cell& cell, const Record& record) noexcept {
     cell.record.kind = record.kind;
     cell.record.place = record.place;
     cell.record.last = record.last;
     cell.record.number = record.number;
     cell.record.length = record.length;
     cell.record.key = record.key;
-    cell.sequence.store(++cells_, std::memory_order_release);
   }
-
-  /// A whole Send of at most `Lane::largest_payload` bytes, behind a prefix of 0 or 4. False if there is no room.
-  [[gnu::always_inline]] bool write_send(std::uint16_t number, Bytes prefix, Bytes payload) noexcept {
-    const auto length = static_cast<std::uint32_t>(payload.size());
-    const bool in_cell = prefix.size() + length <= sizeof(Cell::body);
-    if (!has_room(in_cell ? 0 : length)) [[unlikely]]
-      return false;
-    std::byte* const start = body();
-    if (!prefix.empty()) std::memcpy(start, prefix.data(), 4);
-    if (in_cell) [[likely]] {
-      copy_few_bytes(start + prefix.size(), payload.data(), length);
-      publish(Record{Kind::send, Place::cell, true, number, static_cast<std::uint32_t>(prefix.size() + length), 0});
-    } else {
-      std::memcpy(take_ring(length), payload.data(), length);
-      publish(Record{Kind::send, prefix.empty() ? Place::ring : Place::ring_after_prefix, true, number, length, 0});
-    }
-    return true;
-  }
-
- private:
   /// By what was last seen of the reader.
-  [[nodiscard]] bool fits(std::uint32_t payload) const noexcept {
+  [[nodiscard, gnu::always_inline]] bool fits(std::uint32_t payload) const noexcept {
     if (cells_ - static_cast<std::uint32_t>(consumed_) >= Lane::cell_count) return false;
     const std::uint32_t end = Lane::start_of_payload(bytes_, payload) + payload;
     return payload == 0 || end - static_cast<std::uint32_t>(consumed_ >> 32) <= Lane::ring_size;
   }
 
-  Lane& lane_;
+  Lane* lane_;
   std::uint32_t cells_ = 0;
   std::uint32_t bytes_ = 0;
   std::uint64_t consumed_ = 0;

@@ -25,13 +25,22 @@ class PeerMemory {
 
   /// For the queue pair that the peer's windows name.
   void set_user(std::uint64_t queue_pair) noexcept { user_ = queue_pair; }
-  /// The memory, if the view is that of `key` and allows this. Whether the key is still live is not checked.
-  [[nodiscard]] std::byte* open(std::uint32_t key, std::uint64_t address, std::size_t size,
-                                Access wanted) const noexcept {
-    const std::uint64_t offset = address - view_.address;
-    const bool allowed = static_cast<std::uint32_t>(view_.guard.stamp) == key && allows(direct_rights_, wanted) &&
-                         within(offset, size, view_.length);
-    return allowed ? start_ + offset : nullptr;
+  struct Window {
+    std::byte* start;
+    std::uint64_t address;
+    std::uint64_t length;
+
+    /// Null unless these bytes, at least one, are inside it.
+    [[nodiscard, gnu::always_inline]] std::byte* find(std::uint64_t at, std::uint64_t size) const noexcept {
+      return within(at - address, size, length) ? start + (at - address) : nullptr;
+    }
+  };
+  /// The memory, which is empty unless the view is that of `key` and allows this. Whether the key is still live is
+  /// not checked.
+  [[nodiscard, gnu::always_inline]] Window open(std::uint32_t key, Access wanted) const noexcept {
+    if (static_cast<std::uint32_t>(view_.guard.stamp) != key || !allows(direct_rights_, wanted)) [[unlikely]]
+      return {};
+    return {start_, view_.address, view_.length};
   }
 
   /// Unmaps what the peer has freed. A change of key does this by itself; an idle connection has to call it.

@@ -56,7 +56,7 @@ bool Requester::access_directly(const Work& work, std::size_t most, std::size_t&
   step.data = local.data();
   step.size = std::min<std::size_t>({local.size(), DirectAccess::longest_copy, most});
   moved += step.size;
-  if (!direct_.execute(step)) return true;  // The next call finds out why.
+  if (direct_.execute({&step, 1}) == 0) return true;  // The next call finds out why.
   issued_bytes_ += static_cast<std::uint32_t>(step.size);
   if (issued_bytes_ == work.local.length) {
     proved_ = issued_ + 1;

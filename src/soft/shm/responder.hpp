@@ -15,6 +15,15 @@ class Responder {
 
   /// Whether no Send is half received, or waits for a receive.
   [[nodiscard]] bool between_sends() const noexcept { return received_bytes_ == 0 && !blocked_; }
+  /// The bytes behind the prefix, if the cell holds all of a Send that asks for nothing. Otherwise more than
+  /// `room_after_prefix`.
+  [[gnu::always_inline]] static std::size_t small_send_size(const Cell& cell) noexcept {
+    constexpr Record plain{Kind::send, Place::cell, true, 0, 0, 0};
+    const auto length = snapshot<std::uint32_t>(&cell.record.length);
+    return std::memcmp(&cell.record, &plain, offsetof(Record, number)) == 0 && cell.record.key == 0
+               ? std::size_t{length} - sizeof(device::Prefix)
+               : ~std::size_t{0};
+  }
   /// `DataPath::receive`, for the lane's next cell. What is wrong with that is left for `receive` to find.
   [[gnu::always_inline]] device::Received match_send(const Cell& cell, device::Prefix mask,
                                                      std::span<std::byte> room) noexcept {

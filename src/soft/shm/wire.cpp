@@ -12,6 +12,8 @@ constexpr unsigned polls_before_flush = 512;
 constexpr unsigned patient_polls = 2048;
 constexpr std::uint32_t cells_to_prefetch = 8;
 
+bool is_small(const device::Step& send) noexcept { return send.flags.prefixed && send.size <= room_after_prefix; }
+
 }  // namespace
 
 Wire::Wire(QueuePair& pair, std::shared_ptr<Session> session, PeerMemory peer, std::uint64_t peer_number,
@@ -29,28 +31,110 @@ Wire::Wire(QueuePair& pair, std::shared_ptr<Session> session, PeerMemory peer, s
 
 Wire::~Wire() { unwatch(); }
 
-/// Within the call. If it cannot, posting the step reports whatever is wrong with it.
-[[gnu::always_inline]] inline bool Wire::execute(const device::Step& step, std::size_t steps_left) noexcept {
-  if (step.opcode != rdma::Opcode::send) {
-    if (step.size > DirectAccess::longest_copy) return false;
-    for (bool looked_up = false; !direct_.execute(step); looked_up = true) [[unlikely]] {
-      if (looked_up || !look_up(step)) return false;
+// Both calls of the data path begin with a fast path, for one small step on a wire that is in use. It calls nothing
+// but at its very end, so it saves no register.
+
+[[gnu::always_inline]] inline bool Wire::enter_fast_path() noexcept {
+  return lock_.try_enter() && fast_path_.load(std::memory_order_relaxed);
+}
+
+template <class Answer>
+[[gnu::always_inline]] inline Answer Wire::leave_fast_path(Answer answer, std::uint32_t wish) noexcept {
+  keep_active();
+  if (wish != 0 && duplex_.note_change(wish)) [[unlikely]]
+    return flush_and_leave(answer);
+  lock_.leave();
+  return answer;
+}
+
+template <class Answer>
+[[gnu::noinline]] Answer Wire::flush_and_leave(Answer answer) noexcept {
+  duplex_.flush();
+  lock_.leave();
+  return answer;
+}
+
+void Wire::open_fast_path() noexcept {
+  fast_path_.store(
+      lock_.has_fast_path() && direct_.light() && duplex_.lazy() && pair_.sends().empty() && !duplex_.hung_up(),
+      std::memory_order_relaxed);
+}
+
+device::Submitted Wire::submit(std::span<const device::Step> steps, std::uint64_t first_id) noexcept {
+  using rdma::Opcode;
+  if (steps.size() != 1) return submit_run(steps, first_id);
+  const Opcode opcode = steps[0].opcode;
+  if (opcode == Opcode::send) return submit_one<Opcode::send>(steps[0], first_id);
+  if (opcode == Opcode::read) return submit_one<Opcode::read>(steps[0], first_id);
+  if (opcode == Opcode::write) return submit_one<Opcode::write>(steps[0], first_id);
+  return opcode == Opcode::fetch_add ? submit_one<Opcode::fetch_add>(steps[0], first_id)
+                                     : submit_one<Opcode::compare_swap>(steps[0], first_id);
+}
+
+template <rdma::Opcode Which>
+device::Submitted Wire::submit_one(const device::Step& step, std::uint64_t first_id) noexcept {
+  if (enter_fast_path()) [[likely]] {
+    if constexpr (Which == rdma::Opcode::send) {
+      if (is_small(step) && duplex_.in.ended.load() == 0 && duplex_.writer.has_room()) [[likely]] {
+        duplex_.writer.write_small_send(requester_.spare_number(), step.prefix, {step.data, step.size});
+        sent_last_ = true;
+        return leave_fast_path(device::Submitted{1, 0}, wants_records);
+      }
+    } else if (step.size == 8 && direct_.execute_word<Which>(step, true)) [[likely]] {
+      return leave_fast_path(device::Submitted{1, 0});
     }
-    return true;
   }
-  if (step.size > Lane::largest_payload || prefers_zero_copy(step, steps_left) || duplex_.in.ended.load() != 0 ||
-      !duplex_.writer.write_send(requester_.spare_number(),
-                                 std::as_bytes(std::span(&step.prefix, 1)).first(step.prefix_size()),
-                                 {step.data, step.size})) {
-    return false;
+  lock_.leave();
+  return submit_run({&step, 1}, first_id);
+}
+
+device::Submitted Wire::submit_run(std::span<const device::Step> steps, std::uint64_t first_id) noexcept {
+  BiasedLock::Guard guard(lock_);
+  if (!fast_path_.load(std::memory_order_relaxed)) {
+    wake_up();
+    open_fast_path();
+    if (!pair_.sends().empty() || duplex_.hung_up()) return {0, pair_.post_steps(steps, first_id)};
   }
+  keep_active();
+  // What cannot be done here is posted, which reports whatever is wrong with it.
+  std::span<const device::Step> left = steps;
+  for (bool looked_up = false; !left.empty();) {
+    const bool send = left[0].opcode == rdma::Opcode::send;
+    const std::size_t count = send ? write_sends(left) : direct_.execute(left);
+    if (count == 0 && (send || looked_up || !look_up(left[0]))) break;
+    looked_up = count == 0;
+    left = left.subspan(count);
+  }
+  return {static_cast<std::uint32_t>(steps.size() - left.size()),
+          left.empty() ? 0 : pair_.post_steps(left, first_id)};
+}
+
+/// Copies the Sends at the front to the lane, and gives their number.
+std::size_t Wire::write_sends(std::span<const device::Step> steps) noexcept {
+  if (duplex_.in.ended.load() != 0) return 0;
+  LaneWriter writer = duplex_.writer;  // A copy stays in registers.
+  const std::uint16_t number = requester_.spare_number();
+  auto step = steps.begin();
+  for (; step != steps.end() && step->opcode == rdma::Opcode::send; ++step) {
+    if (is_small(*step)) [[likely]] {
+      if (!writer.has_room()) break;
+      writer.write_small_send(number, step->prefix, {step->data, step->size});
+    } else if (step->size > Lane::largest_payload ||
+               prefers_zero_copy(*step, static_cast<std::size_t>(steps.end() - step)) ||
+               !writer.write_send(number, step->flags.prefixed ? &step->prefix : nullptr,
+                                  {step->data, step->size})) {
+      break;
+    }
+  }
+  duplex_.writer = writer;
   sent_last_ = true;
   duplex_.announce_change(wants_records);
-  return true;
+  return static_cast<std::size_t>(step - steps.begin());
 }
 
 bool Wire::look_up(const device::Step& step) noexcept {
-  if (direct_.check(step.opcode, step.remote_key, step.remote_address, step.size) != Fault::none ||
+  if (step.size > DirectAccess::longest_copy ||
+      direct_.check(step.opcode, step.remote_key, step.remote_address, step.size) != Fault::none ||
       !direct_.peer.reachable()) {
     return false;
   }
@@ -59,40 +143,51 @@ bool Wire::look_up(const device::Step& step) noexcept {
   return true;
 }
 
-device::Submitted Wire::submit(std::span<const device::Step> steps, std::uint64_t first_id) noexcept {
-  const BiasedLock::Guard guard(lock_);
-  wake_up();
-  std::uint32_t done = 0;
-  if (pair_.sends().empty() && !duplex_.hung_up()) [[likely]] {
-    while (execute(steps[done], steps.size() - done)) {
-      if (++done == steps.size()) return {done, 0};
-    }
+/// A message has come. After one of ours, a reply will probably follow; after another of the peer's, more of those.
+[[gnu::always_inline]] inline void Wire::prefetch_next_cell() noexcept {
+  if (std::exchange(sent_last_, false)) {
+    claim_line(duplex_.writer.cell_ahead(0));
+  } else {
+    __builtin_prefetch(duplex_.reader.cell_ahead(cells_to_prefetch));
   }
-  return {done, pair_.post_steps(steps.subspan(done), first_id)};
 }
 
 device::Received Wire::receive(device::Prefix mask, std::byte* into, std::size_t room, bool patient) noexcept {
-  const BiasedLock::Guard guard(lock_);
+  if (enter_fast_path() && records_per_poll_ == 0) [[likely]] {
+    // The fence of a flush would hold up what comes next, so that waits until the answer is late.
+    if (const Cell* cell = duplex_.reader.await(patient ? polls_before_flush : 1)) [[likely]] {
+      prefetch_next_cell();
+      const std::size_t size = Responder::small_send_size(*cell);
+      const auto prefix = snapshot<device::Prefix>(cell->body.data());
+      if (size <= room_after_prefix && size <= room && (prefix & mask) == 0) [[likely]] {
+        copy_few_bytes(into, cell->body.data() + sizeof(prefix), size);
+        duplex_.reader.consume();
+        return leave_fast_path(device::Received{device::Received::Status::done, prefix, size}, wants_room);
+      }
+    }
+  }
+  lock_.leave();
+  return match_receive(mask, into, room, patient);
+}
+
+device::Received Wire::match_receive(device::Prefix mask, std::byte* into, std::size_t room,
+                                     bool patient) noexcept {
+  BiasedLock::Guard guard(lock_);
   if (duplex_.hung_up()) return {};
   if (records_per_poll_ != 0) [[unlikely]] {
     records_per_poll_ = 1;
     if (!pair_.receives_polled() || !responder_.between_sends()) return {};
   }
   wake_up();
-  // The fence of a flush would hold up what comes next, so that waits until the answer is late.
-  const Cell* cell = duplex_.reader.await(patient ? polls_before_flush : 1);
-  if (cell == nullptr) [[unlikely]] {
+  if (!fast_path_.load(std::memory_order_relaxed)) open_fast_path();
+  const Cell* cell = duplex_.reader.peek();
+  if (cell == nullptr) {
     if (duplex_.has_unannounced(wants_records)) duplex_.flush();
     if (patient) cell = duplex_.reader.await(patient_polls);
     if (cell == nullptr) return {device::Received::Status::nothing_yet};
   }
-  // After a message of ours, a reply will probably follow this one; after another of the peer's, more of those.
-  if (std::exchange(sent_last_, false)) {
-    claim_line(duplex_.writer.cell_ahead(0));
-  } else {
-    __builtin_prefetch(duplex_.reader.cell_ahead(cells_to_prefetch));
-  }
-  const device::Received found = responder_.match_send(*cell, mask, {into, room});
+  prefetch_next_cell();
+  device::Received found = responder_.match_send(*cell, mask, {into, room});
   const bool done = found.status == device::Received::Status::done;
   records_per_poll_ = done ? 0 : 1;
   if (!done) return found;
@@ -104,6 +199,7 @@ device::Received Wire::receive(device::Prefix mask, std::byte* into, std::size_t
 void Wire::on_ready(std::uint32_t /*events*/) noexcept {
   if (!duplex_.session()->drain()) {
     duplex_.hang_up();
+    close_fast_path();
     unwatch();
   }
   wake_up();
@@ -152,6 +248,7 @@ bool Wire::transmit() noexcept {
 
 bool Wire::park() noexcept {
   direct_.peer.drop_freed();
+  close_fast_path();
   duplex_.go_to_sleep();
   if (!poll()) return true;
   duplex_.wake_up();
@@ -159,6 +256,7 @@ bool Wire::park() noexcept {
 }
 
 void Wire::on_sends_posted() noexcept {
+  close_fast_path();
   wake_up();
   // Or each completion of a stream would buy it another budget in the same turn.
   if (!over_budget_) transmit();
@@ -186,6 +284,7 @@ void Wire::follow_peer_end() noexcept {
 }
 
 bool Wire::close() noexcept {
+  close_fast_path();
   unwatch();
   duplex_.end();
   pair_.domain().drop_peer(*duplex_.session());

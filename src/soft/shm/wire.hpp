@@ -33,7 +33,22 @@ class Wire final : public soft::Wire {
     activate();
     duplex_.wake_up();
   }
-  bool execute(const device::Step& step, std::size_t steps_left) noexcept;
+  /// `BiasedLock::leave` follows, even if it fails.
+  bool enter_fast_path() noexcept;
+  template <class Answer>
+  Answer leave_fast_path(Answer answer, std::uint32_t wish = 0) noexcept;
+  template <class Answer>
+  Answer flush_and_leave(Answer answer) noexcept;
+  void open_fast_path() noexcept;
+  void close_fast_path() noexcept { fast_path_.store(false, std::memory_order_relaxed); }
+  template <rdma::Opcode Which>
+  [[gnu::noinline]] device::Submitted submit_one(const device::Step& step, std::uint64_t first_id) noexcept;
+  [[gnu::noinline]] device::Submitted submit_run(std::span<const device::Step> steps,
+                                                 std::uint64_t first_id) noexcept;
+  [[gnu::noinline]] device::Received match_receive(device::Prefix mask, std::byte* into, std::size_t room,
+                                                   bool patient) noexcept;
+  [[gnu::noinline]] std::size_t write_sends(std::span<const device::Step> steps) noexcept;
+  void prefetch_next_cell() noexcept;
   [[gnu::noinline]] bool look_up(const device::Step& step) noexcept;
   [[nodiscard]] std::size_t turn_budget() const noexcept;
   void note_moved(std::size_t bytes) noexcept;
@@ -46,6 +61,9 @@ class Wire final : public soft::Wire {
   /// The records that a poll may handle. It is 0 after a matched receive, since the next is cheaper than a
   /// completion, and then doubles.
   unsigned records_per_poll_ = most_per_poll;
+  /// The wire is active and awake, has no posted request, and needs no fence. Atomic only because a lock that has
+  /// no fast path does not guard it.
+  std::atomic<bool> fast_path_ = false;
   bool sent_last_ = false;    ///< Of the Sends that went and came within a call.
   bool over_budget_ = false;  ///< The last `transmit` left requests for the next turn.
   DirectAccess direct_;
