@@ -31,6 +31,14 @@ struct Range {
   Remote remote;
 };
 
+/// Pages of one size: the one at `local_offsets[i]` in a local buffer goes with the one at `remote_offsets[i]` in
+/// the peer's range. Offsets are in bytes. The call that takes them copies them.
+struct Pages {
+  std::size_t size = 0;
+  std::span<const std::uint64_t> local_offsets{};
+  std::span<const std::uint64_t> remote_offsets{};
+};
+
 /// A reliable connection to one peer. It belongs to the thread of its context.
 ///
 /// An operation has its buffers from its start until it ends, however it ends. Writes, atomics and sends take
@@ -53,9 +61,9 @@ class YONDER_API Connection {
   explicit operator bool() const noexcept { return state_ != nullptr; }
 
   /// Success means that the buffer is free, and that `close` delivers the message. It waits while the peer has
-  /// too many messages unread (between half and all of its `receive_depth`), and a large message waits until the
-  /// peer's context has fetched it. On shm, one of 2 KiB or more in a long batch or behind unfinished work waits
-  /// for the peer's context or its standby thread.
+  /// too many messages unread (between half and all of its `receive_depth`), and a large message may wait until the
+  /// peer's context has fetched it. On shm, one of 2 KiB or more may wait for the peer's context or its standby
+  /// thread.
   Operation<> send(const Buffer& message);
   /// One message, gathered from several buffers.
   Operation<> send(std::span<const Buffer> pieces);
@@ -81,6 +89,12 @@ class YONDER_API Connection {
   /// Fills all of `into` from the start of `from`. After a failure its contents are unspecified.
   Operation<> read(const Buffer& into, const Remote& from, TransferOptions options = {});
   Operation<> read(std::span<const Range> ranges, TransferOptions options = {});
+
+  /// As a list of ranges, but cheaper to make.
+  Operation<> read_pages(const Buffer& into, const Remote& from, const Pages& pages, TransferOptions options = {});
+  Operation<> write_pages(const Buffer& from, const Remote& to, const Pages& pages, TransferOptions options = {});
+  Operation<> write_pages(const Buffer& from, const Remote& to, const Pages& pages,
+                          std::span<const std::byte> notice, TransferOptions options = {});
 
   /// Both act on the first 8 bytes of `word`, which must be aligned to 8, and give their earlier value.
   Operation<std::uint64_t> fetch_add(const Remote& word, std::uint64_t addend, TransferOptions options = {});

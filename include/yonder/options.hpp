@@ -28,14 +28,15 @@ struct ConnectionOptions {
   /// Messages that may arrive before the application takes one. While `receive_size` is 0, a verbs connection has
   /// at most 20, so that it pins only 64 KiB in managed mode.
   std::uint32_t receive_depth = 256;
-  /// Managed: larger messages are fetched by a Read. A power of two from 64 bytes to 1 MiB; 0 picks 8 KiB, or 2 KiB
-  /// on verbs. Plain: the size of each receive, and so of the largest message; 0 picks 8 KiB.
+  /// Managed: larger messages are streamed, or fetched by a Read. A power of two from 64 bytes to 1 MiB; 0 picks 8
+  /// KiB, or 2 KiB on verbs. Plain: the size of each receive, and so of the largest message; 0 picks 8 KiB.
   std::uint32_t receive_size = 0;
   /// Pieces in one request to the device. Longer lists are split or copied.
   std::uint32_t list_length = 4;
   /// Managed: the largest message that this end accepts, below 1 TiB.
   std::uint64_t max_message_size = std::uint64_t{4} << 20;
-  /// Managed: the bytes of large messages that are fetched before the application asks for them.
+  /// Managed: the bytes of large messages that are taken in before the application asks for them. Below 64 KiB,
+  /// none is streamed.
   std::uint64_t max_held_bytes = std::uint64_t{8} << 20;
   /// For the whole of name resolution, route resolution and handshake.
   std::chrono::milliseconds connect_timeout{30'000};

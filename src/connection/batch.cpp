@@ -3,8 +3,11 @@
 namespace yonder {
 namespace {
 
+/// For one more item.
 detail::Transfer& transfer_of(const Batch& batch) {
-  return *static_cast<detail::Transfer*>(detail::Internals::pending(batch));
+  auto& transfer = static_cast<detail::Transfer&>(*detail::Internals::pending(batch));
+  ++transfer.listed;
+  return transfer;
 }
 
 }  // namespace

@@ -209,6 +209,26 @@ Operation<> Connection::read(std::span<const Range> ranges, TransferOptions opti
   return make_transfer(live(), [&](Transfer& transfer) { transfer.add_ranges(Opcode::read, ranges, options); });
 }
 
+Operation<> Connection::read_pages(const Buffer& into, const Remote& from, const Pages& pages,
+                                   TransferOptions options) {
+  return make_transfer(live(),
+                       [&](Transfer& transfer) { transfer.add_pages(Opcode::read, into, from, pages, options); });
+}
+
+Operation<> Connection::write_pages(const Buffer& from, const Remote& to, const Pages& pages,
+                                    TransferOptions options) {
+  return make_transfer(live(),
+                       [&](Transfer& transfer) { transfer.add_pages(Opcode::write, from, to, pages, options); });
+}
+
+Operation<> Connection::write_pages(const Buffer& from, const Remote& to, const Pages& pages,
+                                    std::span<const std::byte> notice, TransferOptions options) {
+  return make_transfer(live(), [&](Transfer& transfer) {
+    transfer.add_pages(Opcode::write, from, to, pages, options);
+    transfer.add_send(notice, true, options);
+  });
+}
+
 Operation<std::uint64_t> Connection::fetch_add(const Remote& word, std::uint64_t addend, TransferOptions options) {
   return make_atomic<Opcode::fetch_add>(live(), word, addend, 0, options);
 }

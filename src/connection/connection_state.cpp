@@ -18,6 +18,8 @@ constexpr std::chrono::milliseconds grace_time{250};
 /// A device that has not flushed its queues by then loses its queue pair anyway.
 constexpr std::chrono::milliseconds drain_time{500};
 
+constexpr std::chrono::milliseconds long_round_trip{1};
+
 struct ReceivePlan {
   std::uint32_t window;
   std::uint32_t size;
@@ -82,9 +84,11 @@ std::vector<std::byte> ConnectionState::open(rdma::Link& link, Bytes user_data_t
   const rdma::DeviceLimits& limits = device.device.attributes().limits;
   const std::uint32_t send_depth = std::max(options_.send_depth, 2U);  // A large message may take two requests.
   max_eager_size = max_message_size = limits.request_size;
+  const std::uint32_t stream_window =
+      managed() && transport != Transport::verbs ? managed::stream_window_for(options_.max_held_bytes) : 0;
   std::vector<std::byte> data(user_data_to_send.begin(), user_data_to_send.end());
   if (managed()) {
-    flow_ = FlowControl(window);
+    flow_ = FlowControl(window, stream_window);
     const Remote heartbeat = memory.domain->heartbeat_on(device);
     data = managed::Greeting{static_cast<std::uint8_t>(device.number),
                              static_cast<std::uint16_t>(window),
@@ -92,16 +96,17 @@ std::vector<std::byte> ConnectionState::open(rdma::Link& link, Bytes user_data_t
                              options_.max_message_size,
                              heartbeat.address(),
                              heartbeat.key(),
-                             std::move(data)}
+                             std::move(data),
+                             stream_window}
                .encode();
   }
   // Memory first: while the link is whole, a failure can still be explained to the peer.
-  inbox.open(options_, transport, window, size, sharing);
+  inbox.open(options_, transport, window, size, stream_window > 0, sharing);
   const std::uint32_t receives = inbox.queue().slots().count();
   SharedReceives* shared = inbox.queue().shared();
   early_.reserve(receives);
   Transfer::make_spares(*this);
-  const std::uint32_t entries = send_depth + (shared == nullptr ? receives : 0);
+  const std::uint32_t entries = send_depth + (shared == nullptr ? receives : 0) + (stream_window > 0 ? 1 : 0);
   queue_ = &context.dispatcher().reserve(device, entries);
   reserved_ = entries;
   // A NIC inlines a Send's header and payload as two pieces.
@@ -113,6 +118,7 @@ std::vector<std::byte> ConnectionState::open(rdma::Link& link, Bytes user_data_t
       shared == nullptr ? nullptr : &shared->queue());
   outbox.open(*pair_, send_depth, tag_);
   inbox.queue().begin(*pair_, *this, tag_);
+  if (stream_window > 0) inbox.open_stream(*pair_, stream_window, tag_);
   context.expect_event();
   return data;
 }
@@ -191,6 +197,7 @@ void ConnectionState::on_established(rdma::Event& event) noexcept {
   inbox.connect(rdma::data_path_of(*pair_));
   if (managed()) {
     if (peer_device_ == 0) pair_->assume_soft_peer();
+    if (traffic().round_trip >= long_round_trip) flow_.return_credits_early();
     watchdog_.start(options_.keepalive);
   }
   // Completions can overtake this event.
@@ -382,6 +389,7 @@ void ConnectionState::end() noexcept {
   if (!orderly && !abandoned_) log::write(log::Area::connection, log::Level::info, "{}", why.what());
 
   drain_timer_.cancel();
+  inbox.close_stream();
   pair_.reset();
   if (queue_ != nullptr) queue_->reserved -= reserved_;
   admission_.reset();

@@ -5,8 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "base/bytes.hpp"
-#include "yonder/rdma/work.hpp"
+#include "device/stream.hpp"
 
 namespace yonder::device {
 
@@ -42,6 +41,7 @@ struct Step {
   std::uint64_t compare;
 
   [[nodiscard]] std::size_t prefix_size() const noexcept { return flags.prefixed ? sizeof(Prefix) : 0; }
+  [[nodiscard]] bool streamed() const noexcept { return is_streamed(opcode, remote_key, remote_address); }
 };
 
 /// The answer to a run of steps: the first `done` are finished, and the next `posted` have taken a send queue entry
@@ -100,6 +100,8 @@ class DataPath {
   std::uint32_t inline_size = 0;
   /// It is a NIC: it sends what is posted with no help from this process, and `receive` never finds anything.
   bool offloaded = false;
+  /// The peer reads pool memory by itself, with one copy.
+  bool shares_pool = false;
 
  protected:
   ~DataPath() = default;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "device/data_path.hpp"
+#include "device/stream.hpp"
 #include "device/traffic.hpp"
 #include "yonder/access.hpp"
 #include "yonder/error.hpp"
@@ -174,6 +175,8 @@ class QueuePair : public Protected {
   virtual rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept = 0;
   /// Of a reliable queue pair with a link, once that is established.
   virtual DataPath* data_path() noexcept = 0;
+  /// Before it connects or accepts. Only the soft device has one.
+  virtual StreamReader* open_stream(const StreamSetup& /*setup*/) { return nullptr; }
   /// `slice` lies inside `region`, and may be empty. If it throws, the queue pair is unharmed.
   virtual bool bind(Window& window, Region& region, std::span<std::byte> slice, Access access,
                     std::uint64_t id) = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/data_path.hpp"
+#include "device/stream.hpp"
 #include "device/traffic.hpp"
 
 namespace yonder::rdma {
@@ -10,6 +11,7 @@ class QueuePair;
 
 /// Of an established queue pair, and for as long as that lives.
 device::DataPath& data_path_of(QueuePair& pair) noexcept;
+device::StreamReader* open_stream(QueuePair& pair, const device::StreamSetup& setup);
 /// It may take a few system calls, so it is for timers.
 device::Traffic traffic_of(QueuePair& pair) noexcept;
 

@@ -168,6 +168,10 @@ Posted QueuePair::post_receive(std::span<const ReceiveRequest> requests) noexcep
 
 device::DataPath& data_path_of(QueuePair& pair) noexcept { return *Internals::state(pair)->data_path(); }
 
+device::StreamReader* open_stream(QueuePair& pair, const device::StreamSetup& setup) {
+  return Internals::state(pair)->open_stream(setup);
+}
+
 device::Traffic traffic_of(QueuePair& pair) noexcept { return Internals::state(pair)->traffic(); }
 
 bool QueuePair::bind(MemoryWindow& window, const MemoryRegion& region, std::span<const std::byte> slice,

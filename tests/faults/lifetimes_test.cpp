@@ -61,6 +61,7 @@ TEST_P(FinishedBehindARelay, AnAbandonedReadNeverLandsInReusedMemory) {
 }
 
 TEST_P(FinishedBehindARelay, AReceiveWhoseMessageStallsStopsTheConnectionAfterItsGrace) {
+  settings.both(holding_nothing);
   run_unconnected(
       [](End& server) {
         server.peer = server.meet();

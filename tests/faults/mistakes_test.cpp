@@ -13,9 +13,6 @@ YONDER_TEST_GROUP(Mistakes, Pair, on_every_transport());
 YONDER_TEST_GROUP(Stalls, Pair, on({Transport::iwarp}));
 YONDER_TEST_GROUP(LongLists, Pair, on({Transport::shm}));
 
-/// Every large message is a rendezvous, which nobody reads unasked.
-constexpr ConnectionOptions holding_nothing{.max_held_bytes = 0};
-
 void expect_every_call_flushed(End& end, const Remote& remote, std::string_view cause) {
   const Buffer word = end.zeros(8);
   Connection& peer = end.peer;

@@ -6,3 +6,7 @@ yonder_add_fuzzer(fuzz_parsers TARGETS address datagram endpoint hello manual_he
     soft/iwarp/requester.cpp soft/iwarp/responder.cpp soft/iwarp/segment.cpp soft/memory/key_table.cpp
     base/descriptor.cpp base/fork.cpp soft/shm/hello.cpp
   LIBRARIES PkgConfig::fuzz_isal)
+
+# All of the folder, since the library has it as one object file.
+file(GLOB shm_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/soft/shm/*.cpp)
+yonder_add_fuzzer(fuzz_shm TARGETS shm SOURCES shm.cpp PARSERS ${shm_sources} LIBRARIES yonder_static)

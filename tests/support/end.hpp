@@ -16,8 +16,10 @@
 namespace yonder::test {
 
 inline constexpr Access all_rights = Access::read | Access::write | Access::atomic;
-/// A managed message of this size is fetched by its receiver, on every transport.
+/// A managed message of this size exceeds a receive, on every transport.
 inline constexpr std::size_t large_message = 64 * kib;
+/// Every large message is a rendezvous, which stays posted until a receive asks for it.
+inline constexpr ConnectionOptions holding_nothing{.max_held_bytes = 0};
 
 struct Settings {
   ListenOptions server{};

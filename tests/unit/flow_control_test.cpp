@@ -15,21 +15,35 @@ using managed::Header;
 using managed::Type;
 
 struct FlowEnd {
-  explicit FlowEnd(std::uint32_t own_window)
-      : window(own_window), flow(window), free_receives(window + managed::spare_receives(window)) {}
+  struct Send {
+    Header header;
+    std::uint32_t streamed;
+  };
+
+  FlowEnd(std::uint32_t own_window, std::uint32_t stream_window)
+      : window(own_window),
+        flow(window, stream_window),
+        free_receives(window + managed::spare_receives(window, stream_window > 0)) {}
 
   /// The peer has a receive for every Send at the moment that it leaves, as a NIC that never retries needs.
-  void post(FlowEnd& peer, std::uint32_t bare) {
+  void post(FlowEnd& peer, std::uint32_t bare, std::uint32_t streamed = 0) {
     ASSERT_GT(peer.free_receives--, 0U);
-    peer.wire.push_back(Header::from_word(flow.with_returns(bare)));
+    peer.wire.push_back({Header::from_word(flow.with_returns(bare)), streamed});
     flow.on_header_sent();
   }
 
   bool send(FlowEnd& peer, bool large) {
-    if (left_to_send == 0 || flow.credits() == 0 || (large && !flow.may_announce())) return false;
-    post(peer, FlowControl::bare_header(large ? Type::rendezvous : Type::message));
+    const std::uint32_t size = 1 + left_to_send * 2'654'435'761U % (256U << left_to_send % 9);
+    if (left_to_send == 0 || flow.credits() == 0) return false;
+    if (large && flow.may_stream(size)) {
+      EXPECT_EQ(flow.on_streamed(size), std::exchange(streamed_bytes, streamed_bytes + size));
+      post(peer, FlowControl::bare_header(Type::streamed), size);
+    } else {
+      if (large && !flow.may_announce()) return false;
+      post(peer, FlowControl::bare_header(large ? Type::rendezvous : Type::message));
+      if (large) flow.on_announced();
+    }
     flow.spend(1);
-    if (large) flow.on_announced();
     --left_to_send;
     return true;
   }
@@ -44,26 +58,28 @@ struct FlowEnd {
 
   bool take_arrival() {
     if (wire.empty()) return false;
-    const Header header = wire.front();
+    const auto [header, streamed] = wire.front();
     wire.pop_front();
-    if (header.type >= Type::control) {
+    if (header.type == Type::control) {
       ++free_receives;
     } else {
-      unread.push_back(header.type == Type::rendezvous);
+      unread.push_back({header, streamed});
     }
     EXPECT_TRUE(header.type != Type::rendezvous || flow.take_rendezvous());
-    EXPECT_TRUE(flow.take_returns(header));
+    EXPECT_TRUE(flow.take_streamed(streamed) && flow.take_returns(header));
     EXPECT_LE(unread.size(), window);
     return true;
   }
 
   bool receive() {
     if (unread.empty()) return false;
-    if (unread.front()) flow.on_read(1);
+    const auto [header, streamed] = unread.front();
+    if (header.type == Type::rendezvous) flow.on_read(1);
     unread.pop_front();
     ++received;
     ++spent_receives;
     if (flow.on_taken()) free_receives += std::exchange(spent_receives, 0);
+    if (streamed > 0 && flow.on_streamed_taken(streamed)) free_receives += std::exchange(spent_receives, 0);
     return true;
   }
 
@@ -80,16 +96,22 @@ struct FlowEnd {
   std::uint32_t spent_receives = 0;
   std::uint32_t left_to_send = 300;
   std::uint32_t received = 0;
-  std::deque<Header> wire;
-  std::deque<bool> unread;
+  std::uint64_t streamed_bytes = 0;
+  std::deque<Send> wire;
+  std::deque<Send> unread;
 };
 
 TEST(FlowControl, NeverOverrunsTheReceivesAndNeverStallsInAnyOrderOfEvents) {
   Seeded random(11);
+  std::uint64_t streamed_bytes = 0;
   for (int round = 0; round < 150 && !HasFailure(); ++round) {
     const std::uint32_t window = 1 + random.below(round % 2 == 0 ? 9 : 200);
-    std::array ends{FlowEnd(window), FlowEnd(window)};
-    for (FlowEnd& end : ends) end.flow.meet(window);
+    const std::uint32_t stream_window = round % 3 == 0 ? 0 : 64 << 10;
+    std::array ends{FlowEnd(window, stream_window), FlowEnd(window, stream_window)};
+    for (FlowEnd& end : ends) {
+      end.flow.meet(window, stream_window);
+      if (random.coin()) end.flow.return_credits_early();
+    }
     // Some kinds of event are rare in each round, so that every queue gets full in one.
     std::array<std::uint32_t, 10> rarity{};
     for (std::uint32_t& one_in : rarity) one_in = random.coin() ? 1 : 20;
@@ -101,9 +123,12 @@ TEST(FlowControl, NeverOverrunsTheReceivesAndNeverStallsInAnyOrderOfEvents) {
     }
     for (const FlowEnd& end : ends) {
       EXPECT_EQ(end.received, 300U) << "with a window of " << window;
+      EXPECT_TRUE(stream_window > 0 || end.streamed_bytes == 0);
+      streamed_bytes += end.streamed_bytes;
       EXPECT_EQ(end.flow.unread() + end.flow.to_read(), 0U);
     }
   }
+  EXPECT_GT(streamed_bytes, 0U);
 }
 
 TEST(FlowControl, RefusesReturnsThatItWasNotOwedAndChangesNothing) {

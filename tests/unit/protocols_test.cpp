@@ -50,8 +50,15 @@ TEST(ShmLane, CarriesSendsWholeAndInOrderInACellOrInTheRing) {
   const auto message = [&](std::uint32_t i) { return Bytes(source).subspan(i, i % 60); };
   const std::jthread writing([&] {
     shm::LaneWriter writer(*lane);
-    for (std::uint32_t i = 0; i < count; ++i)
-      yield_until([&] { return writer.write_send(0, as_bytes("head"), message(i)); });
+    const auto prefix = shm::snapshot<std::uint32_t>("head");
+    for (std::uint32_t i = 0; i < count; ++i) {
+      if (message(i).size() > shm::room_after_prefix) {
+        yield_until([&] { return writer.write_send(0, &prefix, message(i)); });
+      } else {
+        yield_until([&] { return writer.has_room(); });
+        writer.write_small_send(0, prefix, message(i));
+      }
+    }
   });
   shm::LaneReader reader(*lane);
   for (std::uint32_t i = 0; i < count; ++i) {

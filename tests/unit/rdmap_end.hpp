@@ -36,7 +36,7 @@ class RdmapEnd final : private Queues {
     Marks marks;
   };
 
-  explicit RdmapEnd(const Terms& terms) : rdmap(terms, *this, sends_, memory_) {}
+  explicit RdmapEnd(const Terms& terms) : rdmap(terms, *this, sends_, memory_, &stream) {}
 
   /// Zeroed memory under this key.
   Region expose(std::uint16_t key, std::size_t size, Access access) {
@@ -62,7 +62,7 @@ class RdmapEnd final : private Queues {
 
   /// Takes bytes as one read would, and returns how many.
   std::size_t input(Bytes bytes) {
-    if (error || rdmap.awaits_receive() || !rdmap.decoder().decode()) return 0;
+    if (error || rdmap.awaits_receive() || !rdmap.decoder().decode()) return rdmap.end_input(), 0;
     std::size_t taken = 0;
     for (const std::span<std::byte> part : rdmap.decoder().space()) {
       const std::size_t size = std::min(part.size(), bytes.size() - taken);
@@ -72,6 +72,7 @@ class RdmapEnd final : private Queues {
     if (error) return 0;
     rdmap.decoder().received(taken);
     rdmap.decoder().decode();
+    rdmap.end_input();
     return taken;
   }
 
@@ -102,9 +103,7 @@ class RdmapEnd final : private Queues {
   void retire(std::uint64_t released, std::uint64_t proved) noexcept override {
     while (sends_.head() < released && (!sends_.front().needs_proof || sends_.head() < proved)) sends_.pop();
   }
-  const Receive* await_receive(Verb /*verb*/) noexcept override {
-    return receives_.empty() ? nullptr : &receives_.front();
-  }
+  const Receive* await_receive() noexcept override { return receives_.empty() ? nullptr : &receives_.front(); }
   [[nodiscard]] bool drops_unreceived() const noexcept override { return drops; }
   void count_drop() noexcept override { ++dropped; }
   void complete_receive(std::uint32_t length, Errc status, const Marks* marks) noexcept override {
@@ -130,6 +129,9 @@ class RdmapEnd final : private Queues {
   std::deque<std::vector<std::byte>> regions_;
 
  public:
+  ByteQueue buffered;
+  std::size_t stream_reads = 0;
+  InboundStream stream{memory_, buffered, 1 << 20, [this] { ++stream_reads; }};
   Rdmap rdmap;
 };
 

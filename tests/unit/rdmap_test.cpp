@@ -200,13 +200,58 @@ TEST(RdmapEnds, DropAllOfAMessageThatFoundNoReceiveAndItsImmediateData) {
   EXPECT_FALSE(server.arrivals[0].marks.immediate);
 }
 
+TEST(RdmapEnds, CarryTheStreamWholeHoweverItIsCutReadAndWithdrawn) {
+  for (std::uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    TwoEnds pair(seed);
+    auto& [sender, receiver] = pair.ends;
+    std::vector<std::byte> sent;
+    for (int i = 0; i < 6; ++i) {
+      const RdmapEnd::Region source = pair.region(sender, 1 + pair.any_size(17));
+      Work write = work_of(Opcode::write, device::stream_key, device::stream_start + sent.size());
+      write.needs_proof = false;
+      sender.post(write, source);
+      sent.insert(sent.end(), source.bytes.begin(), source.bytes.end());
+    }
+    std::vector<std::byte> got;
+    while (got.size() < sent.size() && !receiver.error) {
+      for (std::uint32_t steps = pair.random.below(10); steps > 0; --steps) pair.step();
+      const RdmapEnd::Region room = pair.region(receiver, 1 + pair.any_size(16));
+      const std::size_t told = receiver.stream_reads;
+      const bool at_once = receiver.stream.begin_read({0, static_cast<std::uint32_t>(room.bytes.size()), room.key});
+      for (std::uint32_t steps = pair.random.below(20); steps > 0; --steps) pair.step();
+      const std::uint32_t landed = receiver.stream.withdraw_read();
+      EXPECT_EQ(receiver.stream_reads - told, !at_once && landed == room.bytes.size() ? 1U : 0U);
+      got.insert(got.end(), room.bytes.begin(), room.bytes.begin() + landed);
+      receiver.revoke(room);
+    }
+    EXPECT_TRUE(same_bytes(got, sent)) << "with seed " << seed;
+  }
+}
+
+TEST(RdmapEnds, RefuseAStreamThatSkipsOrExceedsItsLimit) {
+  for (const bool skips : {false, true}) {
+    TwoEnds pair(1);
+    auto& [sender, receiver] = pair.ends;
+    sender.post(work_of(Opcode::write, device::stream_key, device::stream_start + (skips ? 1 : 0)),
+                pair.region(sender, 2 << 20));
+    while (!receiver.error) pair.step();
+    EXPECT_LE(receiver.buffered.size(), skips ? 0U : 1U << 20);
+  }
+}
+
 TEST(RdmapEnds, KeepCopiedAndTakenSendsInOrderWithPostedOnes) {
   RdmapEnd client({.initiator = true, .ready_by = {.write = true}});
   RdmapEnd server({});
   server.input(client.output(100));
-  ASSERT_TRUE(client.rdmap.copy_send(as_bytes("pre-"), as_bytes("fix")));
+  std::array<char, 3> rest{'f', 'i', 'x'};
+  device::Step send{};
+  send.flags.prefixed = true;
+  std::memcpy(&send.prefix, "pre-", sizeof(send.prefix));
+  send.data = std::as_writable_bytes(std::span(rest)).data();
+  send.size = rest.size();
+  ASSERT_TRUE(client.rdmap.copy(send));
   client.post(work_of(Opcode::send), client.expose(1, 5, any_use));
-  EXPECT_FALSE(client.rdmap.copy_send({}, as_bytes("overtakes")));
+  EXPECT_FALSE(client.rdmap.copy(send)) << "it would overtake";
 
   const std::vector<std::byte> bytes = client.output(100);
   std::ranges::copy(bytes, server.rdmap.decoder().space()[1].begin());

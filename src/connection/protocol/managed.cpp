@@ -7,14 +7,21 @@ namespace yonder::detail::managed {
 namespace {
 
 constexpr std::uint16_t magic = 0x79d0;
-constexpr std::uint8_t version = 1;
+/// It shares its byte with the stream window: 0, or 1 for 64 KiB and one more for each doubling. Version 1 reads
+/// the whole byte as the version.
+constexpr unsigned version = 2;
+constexpr unsigned version_bits = 4;
+constexpr unsigned window_unit_bits = 16;
 
 }  // namespace
 
 std::vector<std::byte> Greeting::encode() const {
   std::vector<std::byte> bytes(header_size + user_data.size());
   Writer writer(bytes.data());
-  writer.put<2>(magic).put<1>(version).put<1>(device).put<2>(window);
+  writer.put<2>(magic)
+      .put<1>(std::bit_width(stream_window >> window_unit_bits) << version_bits | version)
+      .put<1>(device)
+      .put<2>(window);
   writer.put<1>(static_cast<unsigned>(std::countr_zero(receive_size))).put<1>(user_data.size());
   writer.put<5>(max_message_size).put<7>(heartbeat_address).put<4>(heartbeat_key).put(user_data);
   return bytes;
@@ -26,8 +33,12 @@ Greeting Greeting::decode(Bytes bytes) {
     throw Error(Errc::protocol, "only one end is yonder in managed mode; for other RDMA programs use plain mode");
   }
   // A later version keeps these fields, and steps down to the version of its peer.
-  if (reader.get<std::uint8_t>() < version) throw Error(Errc::protocol, "the managed handshake has version 0");
+  const auto version_and_window = reader.get<std::uint8_t>();
+  if (version_and_window % (1U << version_bits) == 0)
+    throw Error(Errc::protocol, "the managed handshake has version 0");
   Greeting greeting;
+  greeting.stream_window =
+      stream_window_for(std::uint64_t{1} << (window_unit_bits - 1 + (version_and_window >> version_bits)));
   greeting.device = reader.get<std::uint8_t>();
   greeting.window = reader.get<std::uint16_t>();
   const auto size_bits = reader.get<std::uint8_t>();

@@ -25,6 +25,8 @@ struct Greeting {
   std::uint64_t heartbeat_address = 0;
   std::uint32_t heartbeat_key = 0;
   std::vector<std::byte> user_data{};
+  /// The streamed bytes that the sender can take unread: 0, or a power of two from 64 KiB to 64 MiB.
+  std::uint32_t stream_window = 0;
 
   [[nodiscard]] std::vector<std::byte> encode() const;
   /// Throws `protocol`. Bytes after the end are a device's padding.
@@ -44,10 +46,23 @@ constexpr std::uint32_t most_rendezvous(std::uint32_t window) noexcept { return 
 /// Credits go by themselves only when this many are owed, so at most two such messages are on their way.
 constexpr std::uint32_t credit_threshold(std::uint32_t window) noexcept { return (window + 1) / 2; }
 
-/// Receives beyond the window, for messages that take no credit: acknowledgements, credits and the end.
-constexpr std::uint32_t spare_receives(std::uint32_t window) noexcept { return most_rendezvous(window) + 3; }
+/// For the largest power of two that `max_held_bytes` allows.
+constexpr std::uint32_t stream_window_for(std::uint64_t bytes) noexcept {
+  return bytes < 64 << 10 ? 0
+                          : static_cast<std::uint32_t>(std::bit_floor(std::min<std::uint64_t>(bytes, 64 << 20)));
+}
 
-enum class Type : std::uint8_t { message, rendezvous, control, end };
+/// To a peer that has a stream window, credits may also go by themselves whenever this part of that window has been
+/// read, or this part of the window of messages is owed.
+inline constexpr std::uint32_t stream_returns = 8;
+inline constexpr std::uint32_t early_returns = 16;
+
+/// Receives beyond the window, for messages that take no credit: acknowledgements, credits and the end.
+constexpr std::uint32_t spare_receives(std::uint32_t window, bool streams) noexcept {
+  return most_rendezvous(window) + 3 + (streams ? std::min(window, stream_returns + early_returns) : 0);
+}
+
+enum class Type : std::uint8_t { message, rendezvous, control, end, streamed };
 
 /// What every Send starts with.
 struct Header {
@@ -83,6 +98,9 @@ struct Header {
   static std::optional<Header> decode(Bytes send) noexcept;
 };
 
+/// Follows the header of a `streamed`: the size of the message, which is the next bytes of the stream.
+inline constexpr std::size_t streamed_body_size = 4;
+
 /// Follows the header of a `rendezvous`: where a large message can be read.
 struct Rendezvous {
   static constexpr std::size_t encoded_size = 20;
@@ -105,9 +123,10 @@ inline std::optional<Header> Header::decode(Bytes send) noexcept {
   const Header header = from_word(word);
   if (header.type == Type::message) [[likely]]
     return header;
-  if (header.type > Type::end ||
-      send.size() != size + (header.type == Type::rendezvous ? Rendezvous::encoded_size : 0))
-    return {};
+  const std::size_t body = header.type == Type::rendezvous ? Rendezvous::encoded_size
+                           : header.type == Type::streamed ? streamed_body_size
+                                                           : 0;
+  if (header.type > Type::streamed || send.size() != size + body) return {};
   return header;
 }
 

@@ -34,7 +34,7 @@ Inbox::Inbox(Supervisor& supervisor, ContextState& context, const DeviceMemory& 
       large_(supervisor, context, memory, flow, outbox, waiting_) {}
 
 void Inbox::open(const ConnectionOptions& options, Transport transport, std::uint32_t window, std::uint32_t size,
-                 const SharedReceives::Wish& sharing) {
+                 bool streams, const SharedReceives::Wish& sharing) {
   if (options.mode == Mode::plain) {
     queue_.open(context_.dispatcher(), memory_, window, size, size > most_copied_out, sharing);
     arrivals_ = RingQueue<Arrival>(queue_.slots().count());
@@ -42,8 +42,8 @@ void Inbox::open(const ConnectionOptions& options, Transport transport, std::uin
   }
   header_size_ = managed::Header::size;
   largest_message_ = options.max_message_size;
-  queue_.open(context_.dispatcher(), memory_, window + managed::spare_receives(window), size + header_size_, false,
-              sharing);
+  queue_.open(context_.dispatcher(), memory_, window + managed::spare_receives(window, streams),
+              size + header_size_, false, sharing);
   arrivals_ = RingQueue<Arrival>(window);
   // On shm a Read is a copy by this thread, so doing it early only pushes the message out of the cache.
   large_.open(window, options.max_held_bytes, transport != Transport::shm);
@@ -94,6 +94,10 @@ void Inbox::discard(const rdma::Completion& completion) noexcept {
 }
 
 void Inbox::on_completion(const rdma::Completion& completion) noexcept {
+  if (ReceiveSlots::slot_of(completion) == stream_slot) {
+    large_.on_stream_read();
+    return deliver();
+  }
   queue_.on_completion();
   if (completion.status != Errc::ok || broken_) [[unlikely]] {
     discard(completion);
@@ -134,6 +138,13 @@ bool Inbox::take_protocol_send(std::uint32_t slot, std::uint32_t length) noexcep
     }
     large_.add(arrivals_.tail(), message);
     arrivals_.push() = {message.size, slot, true, header->notice};
+    ++statistics_.receive_queue;
+  } else if (header->type == managed::Type::streamed) {
+    const auto size = Reader(bytes + managed::Header::size).get<std::uint32_t>();
+    if (arrivals_.full() || peer_ended_ || size == 0 || size > largest_message_ || !flow_.take_streamed(size))
+      return false;
+    large_.add_streamed(arrivals_.tail(), size);
+    arrivals_.push() = {size, slot, true, header->notice, true};
     ++statistics_.receive_queue;
   } else {
     // Before its credits are used: the peer counts on the spare receive being back by then.
@@ -200,6 +211,7 @@ void Inbox::deliver() noexcept {
     context_.spend_on_copy(receive.size = arrival.size);
     receive.finish();
     on_taken(arrival.size);
+    if (arrival.streamed && flow_.on_streamed_taken(arrival.size)) return_credits();
   }
   if (flow_.to_read() > 0) [[unlikely]]
     large_.read_more();
@@ -238,7 +250,10 @@ bool Inbox::copy_out_large(Receive& receive, const Arrival& arrival) {
 }
 
 void Inbox::interrupt(Receive& receive, Interruption why) noexcept {
-  if (!receive.landing || large_.interrupt(receive, why)) receive.fail(receive.error_for(why));
+  if (!receive.landing) return receive.fail(receive.error_for(why));
+  if (!large_.interrupt(receive, why)) return;
+  receive.fail(receive.error_for(why));
+  deliver();
 }
 
 bool Inbox::cancel_waiting(const Error& why) noexcept {

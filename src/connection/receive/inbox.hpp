@@ -15,10 +15,16 @@ class Inbox {
   Inbox& operator=(const Inbox&) = delete;
   ~Inbox() { release_memory(); }
 
+  /// In the id of a stream read's completion, in place of a slot.
+  static constexpr std::uint32_t stream_slot = ReceiveSlots::id_flag - 1;
+
   /// Sets up `window` receives of `size` bytes, and in managed mode the spare ones; or finds the shared ones.
   void open(const ConnectionOptions& options, Transport transport, std::uint32_t window, std::uint32_t size,
-            const SharedReceives::Wish& sharing);
+            bool streams, const SharedReceives::Wish& sharing);
   [[nodiscard]] ReceiveQueue& queue() noexcept { return queue_; }
+  void open_stream(rdma::QueuePair& pair, std::uint32_t window, std::uint64_t tag) {
+    large_.open_stream(pair, window, tag | ReceiveSlots::id_flag | stream_slot);
+  }
   void connect(device::DataPath& path) noexcept;
 
   /// Gives the receive the next message within the call, if that is still on the wire and nothing is before it.
@@ -55,6 +61,8 @@ class Inbox {
   [[nodiscard]] std::uint64_t progress() const noexcept { return arrivals_.tail() + taken_from_wire_; }
 
   void halt() noexcept;
+  /// The queue pair is about to go.
+  void close_stream() noexcept { large_.close_stream(); }
   /// The queue pair is gone. What has arrived whole can still be received.
   void end(const Error& cause) noexcept;
 
@@ -66,6 +74,7 @@ class Inbox {
     std::uint32_t slot;  ///< It is used until the message is taken, since its credit is.
     bool large;          ///< Its bytes are in `large_`.
     bool notice;
+    bool streamed = false;
   };
 
   static bool is_notice(const device::Received& found) noexcept {

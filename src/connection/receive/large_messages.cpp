@@ -1,6 +1,7 @@
 #include "connection/receive/large_messages.hpp"
 
 #include "base/log.hpp"
+#include "rdma/private_calls.hpp"
 
 namespace yonder::detail {
 namespace {
@@ -22,16 +23,30 @@ void LargeMessages::open(std::uint32_t window, std::uint64_t most_held, bool eag
   eager_ = eager;
 }
 
+void LargeMessages::open_stream(rdma::QueuePair& pair, std::uint32_t window, std::uint64_t id) {
+  stream_ = rdma::open_stream(pair, {&unread_stream_, window, id});
+}
+
 void LargeMessages::add(std::uint64_t arrival, const managed::Rendezvous& message) noexcept {
-  entries_.push() = {Stage::announced, arrival, message, {}, nullptr};
+  entries_.push() = {Stage::announced, false, arrival, message, {}, nullptr};
+}
+
+void LargeMessages::add_streamed(std::uint64_t arrival, std::uint64_t size) noexcept {
+  entries_.push() = {Stage::announced, true, arrival, {.size = size}, {}, nullptr};
+  held_bytes_ += size;
 }
 
 void LargeMessages::add_copy(std::uint64_t arrival, Buffer bytes) noexcept {
-  entries_.push() = {Stage::copied, arrival, {}, std::move(bytes), nullptr};
+  entries_.push() = {Stage::copied, false, arrival, {}, std::move(bytes), nullptr};
 }
 
 bool LargeMessages::prepare(Receive& receive) {
-  const Entry& entry = entries_.front();
+  Entry& entry = entries_.front();
+  if (entry.stage == Stage::announced && entry.streamed && stream_ == nullptr) {
+    entry.bytes = memory_.allocate(entry.message.size);
+    unread_stream_.take(entry.bytes.bytes());
+    entry.stage = Stage::read;
+  }
   if (entry.stage == Stage::announced && !halted_) read(entries_.head(), receive.in_place ? &receive : nullptr);
   return entry.stage >= Stage::read;
 }
@@ -49,15 +64,41 @@ void LargeMessages::read(std::uint64_t number, Receive* straight_to) {
   const InternalRead read{straight_to == nullptr ? Internals::block(bytes) : straight_to->block,
                           straight_to == nullptr ? bytes.data() : straight_to->room.data(), message.size,
                           message.address, message.key};
-  read.block->key(memory_.device);  // A failure to register is the receive's, not the connection's.
+  // A failure to register is the receive's, not the connection's.
+  const std::uint32_t key = read.block->key(memory_.device);
   entry.stage = Stage::reading;
   entry.bytes = std::move(bytes);
-  held_bytes_ += message.size;
   if ((entry.landing_in = straight_to) != nullptr) {
     straight_to->landing = true;
     ++landing_;
   }
+  if (entry.streamed) return read_stream({read.data, read.size}, key);
+  held_bytes_ += message.size;
   supervisor_.read(read, *this, number);
+}
+
+void LargeMessages::read_stream(std::span<std::byte> into, std::uint32_t key) noexcept {
+  stream_read_size_ = static_cast<std::uint32_t>(into.size());
+  if (stream_->read_stream({address_of(into.data()), stream_read_size_, key})) on_stream_read();
+}
+
+/// The stream cannot be read twice, so what has landed in the receive's buffer is copied out of it.
+bool LargeMessages::move_to_pool(Receive& receive) noexcept {
+  Entry& entry = entries_.front();
+  try {
+    Buffer bytes = memory_.allocate(entry.message.size);
+    const std::uint32_t key = memory_.key_of(bytes);
+    const CopyGuard guard(receive.block);
+    guard.check();
+    entry.bytes = std::move(bytes);
+    const std::uint32_t landed = stream_->withdraw_read();
+    std::memcpy(entry.bytes.data(), receive.room.data(), landed);
+    end_landing(entry);
+    if (landed < entry.message.size) read_stream(entry.bytes.bytes().subspan(landed), key);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
 }
 
 void LargeMessages::on_read(std::uint64_t number, const Error* error, std::uint64_t /*word*/) noexcept {
@@ -73,7 +114,7 @@ void LargeMessages::on_read(std::uint64_t number, const Error* error, std::uint6
     return;
   }
   entry.stage = Stage::read;
-  acknowledge();
+  if (!entry.streamed) acknowledge();
 }
 
 Receive* LargeMessages::end_landing(Entry& entry) noexcept {
@@ -87,9 +128,12 @@ Receive* LargeMessages::end_landing(Entry& entry) noexcept {
 void LargeMessages::acknowledge() noexcept {
   std::uint32_t count = 0;
   std::uint64_t& next = next_to_acknowledge_;
-  for (next = std::max(next, entries_.head()); next != entries_.tail() && entries_[next].stage >= Stage::read;
-       ++next)
-    count += entries_[next].stage == Stage::read ? 1 : 0;
+  for (next = std::max(next, entries_.head()); next != entries_.tail(); ++next) {
+    const Entry& entry = entries_[next];
+    if (entry.streamed || entry.stage == Stage::copied) continue;
+    if (entry.stage != Stage::read) break;
+    ++count;
+  }
   flow_.on_read(count);
   outbox_.on_flow_change();
 }
@@ -109,7 +153,7 @@ void LargeMessages::read_for_later_receives() noexcept {
   for (std::uint64_t i = entries_.head(); i != entries_.tail() && receive != nullptr && !halted_; ++i) {
     const Entry& entry = entries_[i];
     if (entry.landing_in != receive) {
-      if (receive->landing || !receive->in_place || entry.stage != Stage::announced ||
+      if (receive->landing || !receive->in_place || entry.stage != Stage::announced || entry.streamed ||
           entry.arrival - entries_.front().arrival != i - entries_.head() ||
           entry.message.size > receive->room.size())
         return;
@@ -126,7 +170,7 @@ void LargeMessages::read_for_later_receives() noexcept {
 void LargeMessages::read_unasked() noexcept {
   std::uint64_t& next = next_to_read_;
   for (next = std::max(next, entries_.head()); next != entries_.tail() && !halted_; ++next) {
-    if (entries_[next].stage != Stage::announced) continue;
+    if (entries_[next].stage != Stage::announced || entries_[next].streamed) continue;
     if (held_bytes_ + entries_[next].message.size > most_held_) {
       if (stall_logged_ || stall_timer_.pending()) return;
       head_when_stall_began_ = entries_.head();
@@ -156,14 +200,18 @@ void LargeMessages::on_stall() noexcept {
 }
 
 bool LargeMessages::interrupt(Receive& receive, Interruption why) noexcept {
+  const bool streamed = entries_.front().streamed && entries_.front().landing_in == &receive;
+  if (streamed && move_to_pool(receive)) return true;
   if (why != Interruption::abandoned) {
     if (receive.overdue != Interruption::deadline) receive.overdue = why;
     if (why == Interruption::deadline) await_overdue();
     return false;
   }
-  if (receive.block->adopted()) {
+  if (receive.block->adopted() || streamed) {
     supervisor_.stop_now(
-        {Errc::cancelled, "a receive into adopted memory was abandoned while its message was landing"});
+        {Errc::cancelled,
+         streamed ? "a receive was abandoned while its message was landing, and the pool cannot take that"
+                  : "a receive into adopted memory was abandoned while its message was landing"});
     return false;
   }
   for (std::uint64_t i = entries_.head(); receive.landing; ++i) {
@@ -186,12 +234,22 @@ void LargeMessages::on_overdue() noexcept {
   }
 }
 
+void LargeMessages::close_stream() noexcept {
+  const bool reading = !entries_.empty() && entries_.front().streamed && entries_.front().stage == Stage::reading;
+  if (reading && stream_->withdraw_read() == stream_read_size_) on_stream_read();
+  stream_ = nullptr;
+}
+
 std::optional<std::uint64_t> LargeMessages::end(const Error& cause) noexcept {
   for (Timer* timer : {&idle_timer_, &overdue_timer_, &stall_timer_}) timer->cancel();
   std::optional<std::uint64_t> first_lost;
+  std::uint64_t streamed = 0;
   for (std::uint64_t i = entries_.head(); i != entries_.tail(); ++i) {
-    if (Receive* receive = end_landing(entries_[i])) receive->fail(cause.with(Outcome::unknown));
-    if (!first_lost && entries_[i].stage < Stage::read) first_lost = i;
+    Entry& entry = entries_[i];
+    if (Receive* receive = end_landing(entry)) receive->fail(cause.with(Outcome::unknown));
+    const bool buffered = entry.streamed && entry.stage == Stage::announced &&
+                          (streamed += entry.message.size) <= unread_stream_.size();
+    if (!first_lost && entry.stage < Stage::read && !buffered) first_lost = i;
   }
   if (!first_lost) return {};
   while (entries_.tail() != *first_lost) entries_.pop_back().bytes = {};

@@ -7,7 +7,7 @@
 namespace yonder::detail {
 
 /// The messages that have been announced or have arrived, but are not in a receive slot, oldest first. It reads
-/// them from the peer: into the buffer of a receive that waits, or else into the pool.
+/// them, from the stream or from the peer's memory: into the buffer of a receive that waits, or else into the pool.
 class LargeMessages final : private ReadObserver {
  public:
   using Receives = List<Receive, Queued>;
@@ -24,8 +24,13 @@ class LargeMessages final : private ReadObserver {
   /// `eager`: reading costs this thread little, so it begins at the announcement.
   void open(std::uint32_t window, std::uint64_t most_held, bool eager);
 
+  /// Before the queue pair connects. Completions with this id go to `on_stream_read`.
+  void open_stream(rdma::QueuePair& pair, std::uint32_t window, std::uint64_t id);
+  void on_stream_read() noexcept { on_read(entries_.head(), nullptr, 0); }
+
   /// `arrival` is the message's number among all messages.
   void add(std::uint64_t arrival, const managed::Rendezvous& message) noexcept;
+  void add_streamed(std::uint64_t arrival, std::uint64_t size) noexcept;
   void add_copy(std::uint64_t arrival, Buffer bytes) noexcept;
 
   /// Whether the oldest is here for the oldest receive. If not, it sets about that. If it throws, nothing changes.
@@ -42,16 +47,22 @@ class LargeMessages final : private ReadObserver {
   bool interrupt(Receive& receive, Interruption why) noexcept;
 
   void halt() noexcept { halted_ = true; }
+  /// The queue pair is about to go.
+  void close_stream() noexcept;
   /// The queue pair is gone. Fails the receives whose message was landing, forgets the first message that is not
   /// whole and all after it, and gives that one's arrival number.
   std::optional<std::uint64_t> end(const Error& cause) noexcept;
-  void release() noexcept { entries_ = {}; }
+  void release() noexcept {
+    entries_ = {};
+    unread_stream_ = {};
+  }
 
  private:
   enum class Stage : std::uint8_t { announced, reading, read, copied };
 
   struct Entry {
     Stage stage = Stage::announced;
+    bool streamed = false;  ///< Then `message` has only the size.
     std::uint64_t arrival = 0;
     managed::Rendezvous message;
     Buffer bytes;
@@ -59,6 +70,8 @@ class LargeMessages final : private ReadObserver {
   };
 
   void read(std::uint64_t number, Receive* straight_to);
+  void read_stream(std::span<std::byte> into, std::uint32_t key) noexcept;
+  bool move_to_pool(Receive& receive) noexcept;
   void on_read(std::uint64_t number, const Error* error, std::uint64_t word) noexcept override;
   Receive* end_landing(Entry& entry) noexcept;
   void acknowledge() noexcept;
@@ -76,6 +89,9 @@ class LargeMessages final : private ReadObserver {
   Outbox& outbox_;
   const Receives& waiting_;
   RingQueue<Entry> entries_;
+  device::StreamReader* stream_ = nullptr;  ///< Only the oldest entry is ever read from it.
+  ByteQueue unread_stream_;                 ///< The device's, while there is a `stream_`.
+  std::uint32_t stream_read_size_ = 0;
   std::uint64_t next_to_acknowledge_ = 0;
   std::uint64_t next_to_read_ = 0;  ///< No entry before this one is still only announced.
   std::uint64_t held_bytes_ = 0;

@@ -11,9 +11,29 @@ namespace {
 constexpr std::int64_t copy_allowance = 1 << 20;
 constexpr std::int64_t weight_of_a_step = 512;
 
+/// Where the peer can read the pool by itself, a rendezvous saves a copy. For one message up to this size, that is
+/// less than its round trip costs.
+constexpr std::uint64_t most_streamed_from_shared_pool = 32 << 10;
+
+Step protocol_step(device::Prefix header, std::span<std::byte> body, bool fenced) noexcept {
+  Step step{};
+  step.opcode = rdma::Opcode::send;
+  // Credits and acknowledgements can share a system call with the reply that often follows them.
+  step.flags = {
+      .prefixed = true, .deferrable = header == FlowControl::bare_header(managed::Type::control), .fenced = fenced};
+  step.data = body.data();
+  step.size = body.size();
+  step.prefix = header;
+  return step;
+}
+
+std::span<const Step> memory_of(const Step& send) noexcept {
+  return send.pieces > 0 ? std::span(&send + 1, send.pieces) : std::span(&send, 1);
+}
+
 /// Copies the part of a send's bytes that starts at `offset`.
 void gather(const Step& send, std::uint64_t offset, std::span<std::byte> to) {
-  for (const Step& piece : send.pieces > 0 ? std::span(&send + 1, send.pieces) : std::span(&send, 1)) {
+  for (const Step& piece : memory_of(send)) {
     const std::uint64_t skipped = std::min(offset, piece.size);
     const std::size_t size = std::min(piece.size - skipped, to.size());
     offset -= skipped;
@@ -44,8 +64,8 @@ void Outbox::open(rdma::QueuePair& pair, std::uint32_t depth, std::uint64_t firs
   rendezvous_.reserve(flow_.most_open());
 }
 
-void Outbox::meet(const managed::Greeting& peer) noexcept {
-  flow_.meet(peer.window);
+void Outbox::meet(const managed::Greeting& peer) {
+  flow_.meet(peer.window, peer.stream_window);
   largest_eager_ = peer.receive_size;
 }
 
@@ -127,8 +147,8 @@ Outbox::Progress Outbox::advance_step(Transfer& transfer, Step& step) {
     Internals::remote(transfer.grant) = {address_of(step.data), step.size, transfer.window->remote_key()};
     finish_step(transfer);
   } else if (!takes_whole(step.opcode, step.size)) {
-    if (send) return submit_rendezvous(transfer, step);
-    submit_chunk(transfer, step);
+    if (send && !suits_stream(transfer, step)) return submit_rendezvous(transfer, step);
+    send ? submit_streamed(transfer, step) : submit_chunk(transfer, step);
   } else if (pieces_of(step) > 0) {
     const bool listed = !step.flags.prefixed && step.size > queue_.path().inline_size &&
                         queue_.submit_list(transfer, {&step + 1, step.pieces});
@@ -244,6 +264,44 @@ void Outbox::submit_bounced(Transfer* transfer, const Step& step) {
   allowance_ -= static_cast<std::int64_t>(step.size) + weight_of_a_step;
 }
 
+bool Outbox::suits_stream(const Transfer& transfer, const Step& step) noexcept {
+  const std::span<const Step> pieces = memory_of(step);
+  if (block_of(pieces[0]) == nullptr || transfer.offset > 0 || queue_.room() <= pieces.size()) return false;
+  const bool read_directly = queue_.path().shares_pool && step.pieces == 0 && !on_adopted_memory(step);
+  if (read_directly && (step.size > most_streamed_from_shared_pool || transfer.steps.size() > 1)) return false;
+  return flow_.may_stream(step.size);
+}
+
+/// The announcement and all the bytes go to the device in one go, so no cancellation leaves half a message.
+void Outbox::submit_streamed(Transfer& transfer, const Step& step) {
+  for (const Step& piece : memory_of(step)) block_of(piece)->key(memory_.device);
+  std::array<std::byte, managed::streamed_body_size> body{};
+  Writer(body.data()).put<body.size()>(step.size);
+  const bool notice = (step.prefix & managed::Header::notice_bit) != 0;
+  std::array<Step, 2> steps{
+      protocol_step(FlowControl::bare_header(managed::Type::streamed, notice), body, step.flags.fenced)};
+  std::uint64_t address = device::stream_start + flow_.on_streamed(step.size);
+  std::span<Step> next = steps;
+  for (const Step& piece : memory_of(step)) {
+    Step& write = steps[1] = piece;
+    write.opcode = Opcode::write;
+    write.flags = {.unconfirmed = true, .registered = true};
+    write.local_key = static_cast<std::uint32_t>(block_of(piece)->extent->known_key(memory_.device.number));
+    write.remote_key = device::stream_key;
+    write.remote_address = std::exchange(address, address + piece.size);
+    const CopyGuard guard(block_of(piece));
+    if (!guard.live()) {
+      supervisor_.fail({Errc::local_access, "an adoption ended while its memory was being sent"});
+      guard.check();
+    }
+    submit(&transfer, next, next[0].opcode);
+    next = next.last(1);
+  }
+  allowance_ -= static_cast<std::int64_t>(step.size) + weight_of_a_step;
+  context_.spend_on_copy(step.size);
+  finish_step(transfer);
+}
+
 Outbox::Progress Outbox::submit_rendezvous(Transfer& transfer, const Step& step) {
   if (!flow_.may_announce()) return Progress::needs_credit;
   if (queue_.room() < 2 || !rendezvous_.may_bind()) return Progress::needs_room;
@@ -267,15 +325,7 @@ Outbox::Progress Outbox::submit_rendezvous(Transfer& transfer, const Step& step)
 
 /// The flow control has counted the message already, so a failure is the connection's.
 void Outbox::submit_protocol(device::Prefix header, std::span<std::byte> body, bool fenced) {
-  Step step{};
-  step.opcode = Opcode::send;
-  step.flags.fenced = fenced;
-  step.flags.prefixed = true;
-  // Credits and acknowledgements can share a system call with the reply that often follows them.
-  step.flags.deferrable = header == FlowControl::bare_header(managed::Type::control);
-  step.data = body.data();
-  step.size = body.size();
-  step.prefix = header;
+  Step step = protocol_step(header, body, fenced);
   context_.holds_back = true;
   try {
     if (submit(nullptr, {&step, 1}, Opcode::send) == 0) submit_bounced(nullptr, step);

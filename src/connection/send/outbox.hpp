@@ -18,7 +18,7 @@ class Outbox final : private Runnable {
 
   /// Once the queue pair exists, once a managed peer's terms are known, and once it is established.
   void open(rdma::QueuePair& pair, std::uint32_t depth, std::uint64_t first_id);
-  void meet(const managed::Greeting& peer) noexcept;
+  void meet(const managed::Greeting& peer);
   void connect(device::DataPath& path) noexcept;
 
   /// Whether a step of this size goes to the device as it is.
@@ -129,6 +129,8 @@ class Outbox final : private Runnable {
   void submit_registered(Transfer& transfer, Step& step);
   void submit_chunk(Transfer& transfer, const Step& step);
   void submit_bounced(Transfer* transfer, const Step& step);
+  [[nodiscard]] bool suits_stream(const Transfer& transfer, const Step& step) noexcept;
+  void submit_streamed(Transfer& transfer, const Step& step);
   Progress submit_rendezvous(Transfer& transfer, const Step& step);
   void submit_protocol(device::Prefix header, std::span<std::byte> body, bool fenced);
   void submit_control() noexcept;

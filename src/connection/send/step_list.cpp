@@ -6,21 +6,21 @@
 namespace yonder::detail {
 
 StepList::StepList(Leases& leases) : leases_(leases), copied_(64) {
-  grow();
+  reserve(4);
   held_earlier_.reserve(4);
 }
 
-void StepList::grow() {
-  const std::size_t room = std::max<std::size_t>(2 * size(), 4);
-  auto larger = std::make_unique_for_overwrite<Step[]>(room);
+void StepList::reserve(std::size_t count) {
+  if (count <= static_cast<std::size_t>(limit_ - begin())) return;
+  auto larger = std::make_unique_for_overwrite<Step[]>(count);
   end_ = std::copy(begin(), end_, larger.get());
-  limit_ = larger.get() + room;
+  limit_ = larger.get() + count;
   steps_ = std::move(larger);
 }
 
 Step& StepList::add(rdma::Opcode opcode, Step::Flags flags, Block& block, std::span<std::byte> bytes,
                     std::size_t device) {
-  if (end_ == limit_) grow();
+  if (end_ == limit_) reserve(2 * size());
   if (&block != held_) {
     if (held_ != nullptr) held_earlier_.push_back(held_);
     held_ = &block;

@@ -31,10 +31,11 @@ class StepList {
   [[nodiscard]] Step& operator[](std::size_t index) const noexcept { return begin()[index]; }
   [[nodiscard]] std::size_t size() const noexcept { return static_cast<std::size_t>(end_ - begin()); }
 
+  [[gnu::cold]] void reserve(std::size_t count);
   /// A step on memory that the transfer owns.
   Step& add(rdma::Opcode opcode, Step::Flags flags, std::byte* data, std::uint64_t size) {
     if (end_ == limit_) [[unlikely]]
-      grow();
+      reserve(2 * this->size());
     return put(opcode, flags, data, size);
   }
   /// A step on a block of the context's domain. `device` is the number of the connection's.
@@ -101,8 +102,6 @@ class StepList {
     step.flags.registered = key != 0;
     return step;
   }
-
-  [[gnu::cold]] void grow();
 
   Leases& leases_;
   std::unique_ptr<Step[]> steps_;

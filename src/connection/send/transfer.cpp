@@ -34,8 +34,11 @@ template <class Build>
   try {
     build();
   } catch (...) {
-    if (error == nullptr) ++connection->statistics.errors;
-    set_error(current_error().prefixed(connection->name));
+    if (error != nullptr) return;
+    ++connection->statistics.errors;
+    std::array<char, 32> place{};
+    fmt::format_to_n(place.data(), place.size() - 1, "at index {}", listed - 1);
+    set_error((listed == 0 ? current_error() : current_error().prefixed(place.data())).prefixed(connection->name));
   }
 }
 
@@ -59,11 +62,50 @@ void Transfer::add_copy(Opcode opcode, const Buffer& local, const Remote& remote
 }
 
 void Transfer::add_ranges(Opcode opcode, std::span<const Range> ranges, TransferOptions options) noexcept {
+  checked([&] { steps.reserve(ranges.size() + 1); });
   for (const Range& range : ranges) {
+    ++listed;
     connection->add_copy(*this, opcode, range.local, range.remote, options);
     // Only the first needs the fence, and on later reads it would make each wait for the one before.
     options.fenced = options.fenced && range.local.empty();
   }
+  listed = 0;
+}
+
+void Transfer::add_pages(Opcode opcode, const Buffer& local, const Remote& remote, const Pages& pages,
+                         TransferOptions options) noexcept {
+  checked([&] {
+    const auto& [size, local_offsets, remote_offsets] = pages;
+    if (local_offsets.size() != remote_offsets.size()) {
+      throw make_error(Errc::invalid_argument, "there are {} local offsets but {} remote ones",
+                       local_offsets.size(), remote_offsets.size());
+    }
+    if (size == 0 && !local_offsets.empty()) throw Error(Errc::invalid_argument, "the size of a page is 0");
+    check_buffer(local, *connection->memory.domain, opcode == Opcode::read);
+    steps.reserve(local_offsets.size() + 1);
+    Step* last = nullptr;
+    for (std::size_t i = 0; i < local_offsets.size(); ++i) {
+      const std::uint64_t here = local_offsets[i];
+      const std::uint64_t there = remote_offsets[i];
+      if (!within(here, size, local.size()) || !within(there, size, remote.size())) {
+        throw make_error(Errc::invalid_argument,
+                         "at index {}: a page of {} bytes at local offset {} and remote offset {} leaves the "
+                         "buffer of {} bytes or the remote range of {}",
+                         i, size, here, there, local.size(), remote.size());
+      }
+      // Pages that follow each other on both sides are one request.
+      if (last != nullptr && last->data + last->size == local.data() + here &&
+          last->remote_address + last->size == remote.address() + there) {
+        last->size += size;
+        continue;
+      }
+      last = &steps.add(opcode, flags_of(opcode, options), *Internals::block(local),
+                        local.bytes().subspan(here, size), connection->device_number);
+      connection->aim(*last, remote);
+      last->remote_address += there;
+      options.fenced = false;
+    }
+  });
 }
 
 void Transfer::add_atomic(Opcode opcode, const Buffer* before, const Remote& remote, std::uint64_t operand,
@@ -109,11 +151,13 @@ void Transfer::add_send(std::span<const Buffer> pieces) noexcept {
     const std::size_t head = steps.size();
     steps.add(Opcode::send, connection->send_flags, nullptr, 0);
     for (const Buffer& piece : pieces) {
+      ++listed;
       if (piece.empty()) continue;
       add(Opcode::send, {}, piece, false);
       steps[head].size += piece.size();
       ++steps[head].pieces;
     }
+    listed = 0;
     check_message(steps[head].size);
   });
 }
@@ -271,7 +315,7 @@ void Transfer::dispose() noexcept {
     value = &word;
   }
   if (!gathered.empty()) gathered = {};
-  offset = 0;
+  offset = listed = 0;
   observer_ = nullptr;
   reset();
   steps.clear();

@@ -23,6 +23,8 @@ class Transfer final : public OperationState, public Hook<Writing> {
   /// Each of these notes an invalid argument as the transfer's error.
   void add_copy(rdma::Opcode opcode, const Buffer& local, const Remote& remote, TransferOptions options) noexcept;
   void add_ranges(rdma::Opcode opcode, std::span<const Range> ranges, TransferOptions options) noexcept;
+  void add_pages(rdma::Opcode opcode, const Buffer& local, const Remote& remote, const Pages& pages,
+                 TransferOptions options) noexcept;
   /// With no buffer, the earlier value goes to `word`.
   void add_atomic(rdma::Opcode opcode, const Buffer* before, const Remote& remote, std::uint64_t operand,
                   std::uint64_t compare, TransferOptions options) noexcept;
@@ -78,6 +80,7 @@ class Transfer final : public OperationState, public Hook<Writing> {
   bool started = false;           ///< The device has, or has had, part of it.
   std::uint64_t offset = 0;       ///< How much of the step in hand is posted, or gathered.
   std::uint64_t sequence = 0;     ///< Its place among those that wait.
+  std::size_t listed = 0;         ///< While a list is added: its items so far, with the one in hand.
   std::uint64_t word = 0;
   Buffer gathered;
   Grant grant;

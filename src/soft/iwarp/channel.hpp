@@ -2,6 +2,7 @@
 
 #include "soft/iwarp/encoder.hpp"
 #include "soft/iwarp/mpa.hpp"
+#include "soft/queues/inbound_stream.hpp"
 #include "soft/queues/work.hpp"
 
 namespace yonder::soft::iwarp {
@@ -11,7 +12,7 @@ class Queues {
  public:
   virtual void retire(std::uint64_t released, std::uint64_t proved) noexcept = 0;
   /// Asked at the first segment of a message. The receive stays in place until it is completed.
-  virtual const Receive* await_receive(Verb verb) noexcept = 0;
+  virtual const Receive* await_receive() noexcept = 0;
   [[nodiscard]] virtual bool drops_unreceived() const noexcept = 0;
   virtual void count_drop() noexcept = 0;
   virtual void complete_receive(std::uint32_t length, Errc status, const Marks* marks) noexcept = 0;
@@ -26,6 +27,7 @@ struct Channel {
   const Terms terms;
   Queues& queues;
   MemoryView& memory;
+  InboundStream* const stream;  ///< If any.
   Encoder encoder{terms.crc};
   bool stopped = false;
   std::optional<Terminate> terminate{};  ///< To be sent as the last frame.

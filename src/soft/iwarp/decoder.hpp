@@ -50,6 +50,9 @@ class Decoder {
   /// Whether `decode` would do nothing, and `space` is all in the buffer.
   [[nodiscard]] bool awaits_small_frame() const noexcept;
 
+  /// The segment whose payload is coming in, if any, and how much of it has been placed.
+  [[nodiscard]] const Segment* placing() const noexcept { return placing_ ? &segment_ : nullptr; }
+  [[nodiscard]] std::uint32_t placed() const noexcept { return placed_; }
   [[nodiscard]] bool between_frames() const noexcept { return !placing_ && start_ == end_; }
 
  private:

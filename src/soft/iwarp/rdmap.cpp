@@ -2,8 +2,9 @@
 
 namespace yonder::soft::iwarp {
 
-Rdmap::Rdmap(const Terms& terms, Queues& queues, const RingQueue<Work>& sends, MemoryView& memory)
-    : channel_{terms, queues, memory},
+Rdmap::Rdmap(const Terms& terms, Queues& queues, const RingQueue<Work>& sends, MemoryView& memory,
+             InboundStream* stream)
+    : channel_{terms, queues, memory, stream},
       decoder_(*this, terms.crc),
       requester_(channel_, sends),
       may_send_(terms.initiator) {
@@ -72,7 +73,7 @@ std::optional<std::vector<std::byte>> Rdmap::last_bytes() {
 }
 
 bool Rdmap::begin(const Segment& segment) noexcept {
-  if (segment.verb == Verb::write) return true;
+  if (segment.verb == Verb::write) return responder_.begin_write(segment);
   if (segment.verb == Verb::read_response) return requester_.begin(segment);
   if (responder_.begin_message(segment)) [[likely]]
     return true;

@@ -11,10 +11,14 @@ namespace yonder::soft::iwarp {
 class Rdmap final : private Decoder::Sink {
  public:
   /// An initiator starts with its ready message among the `unsent` bytes.
-  Rdmap(const Terms& terms, Queues& queues, const RingQueue<Work>& sends, MemoryView& memory);
+  Rdmap(const Terms& terms, Queues& queues, const RingQueue<Work>& sends, MemoryView& memory,
+        InboundStream* stream);
 
   /// Bytes come in through this.
   [[nodiscard]] Decoder& decoder() noexcept { return decoder_; }
+  /// After the last `decode` for now. Returns whether that was halted by a streamed Write, and should be repeated
+  /// soon.
+  bool end_input() noexcept { return responder_.end_input(decoder_.placing(), decoder_.placed()); }
   [[nodiscard]] const Requester& requester() const noexcept { return requester_; }
   /// Whether `decode` is halted by a message that has no receive. It is offered again after `resume`.
   [[nodiscard]] bool awaits_receive() const noexcept { return responder_.waiting().has_value(); }
@@ -44,12 +48,12 @@ class Rdmap final : private Decoder::Sink {
   void set_segment_size(std::size_t size) noexcept { channel_.encoder.set_segment_size(size); }
   /// Adds frames until about `budget` bytes are unsent. Returns whether there are any that may be sent.
   bool frame(std::size_t budget) noexcept;
-  /// Copies a whole Send to the unsent bytes, if it fits and overtakes no request.
-  bool copy_send(Bytes prefix, Bytes payload) noexcept {
-    if (prefix.size() + payload.size() >= channel_.encoder.room(Verb::send) || responder_.in_message() ||
+  /// Copies a whole Send or unconfirmed Write to the unsent bytes, if it fits and overtakes no request.
+  bool copy(const device::Step& step) noexcept {
+    if (step.prefix_size() + step.size >= channel_.encoder.room(Verb::send) || responder_.in_message() ||
         requester_.next() != nullptr)
       return false;
-    requester_.frame_send(prefix, payload);
+    requester_.frame_copy(step);
     return holds_completed_ = true;
   }
   /// Adds a Write of no bytes, which has no effect on the peer, unless other bytes are on their way.

@@ -10,11 +10,14 @@ constexpr std::uint64_t weight_of_a_request = 4 << 10;
 
 }  // namespace
 
-void Requester::frame_send(Bytes prefix, Bytes payload) noexcept {
-  const Segment segment = untagged(Verb::send, prefix.size() + payload.size(), ++send_sequence_);
+void Requester::frame_copy(const device::Step& step) noexcept {
+  const Segment segment = step.opcode == Opcode::send
+                              ? untagged(Verb::send, step.prefix_size() + step.size, ++send_sequence_)
+                              : Segment{Verb::write,     true, static_cast<std::uint32_t>(step.size),
+                                        step.remote_key, 0,    step.remote_address};
   std::byte* to = channel_.encoder.stage(segment);
-  copy_bytes(to, prefix.data(), prefix.size());
-  copy_bytes(to + prefix.size(), payload.data(), payload.size());
+  std::memcpy(to, &step.prefix, sizeof(step.prefix));  // With no prefix, the payload or the trailer replaces it.
+  copy_bytes(to + step.prefix_size(), step.data, step.size);
   channel_.encoder.seal(segment);
 }
 
@@ -82,7 +85,7 @@ inline void Requester::finish_bytes(Work& work) noexcept {
   // A peer that takes no Reads cannot prove anything.
   if (reads_.capacity() == 0) work.needs_proof = false;
   if (work.needs_proof) unproved_weight_ += work.local.length + weight_of_a_request;
-  if (work.opcode == Opcode::write && !work.needs_proof) sent_unconfirmed_ = true;
+  if (work.opcode == Opcode::write && !work.needs_proof && !work.streamed()) sent_unconfirmed_ = true;
 }
 
 bool Requester::frame_read_or_atomic(const Work& work) noexcept {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/data_path.hpp"
 #include "soft/iwarp/channel.hpp"
 
 namespace yonder::soft::iwarp {
@@ -28,8 +29,8 @@ class Requester {
     return issued_ != sends_.tail() ? frame_request() : unproved_weight_ > 0 && frame_proof();
   }
   bool frame_proof() noexcept;
-  /// A whole Send that is not in the send queue. The caller has seen that there is room.
-  void frame_send(Bytes prefix, Bytes payload) noexcept;
+  /// A whole Send or Write that is not in the send queue. The caller has seen that there is room.
+  void frame_copy(const device::Step& step) noexcept;
   /// All that was framed has left.
   void on_sent() noexcept {
     if (std::exchange(released_, issued_) != issued_) channel_.queues.retire(released_, proved_);

@@ -10,7 +10,7 @@ bool Responder::begin_message(const Segment& segment) noexcept {
   }
   if (segment.sequence != messages_ + 1) return channel_.refuse(Fault::bad_sequence, segment);
   if (segment.offset != message_bytes_) return channel_.refuse(Fault::bad_offset, segment);
-  if (receive_ == nullptr && !dropping_) receive_ = channel_.queues.await_receive(segment.verb);
+  if (receive_ == nullptr && !dropping_) receive_ = channel_.queues.await_receive();
   if (receive_ == nullptr) [[unlikely]] {
     dropping_ = dropping_ || channel_.queues.drops_unreceived();
     if (!dropping_) waiting_ = segment;
@@ -22,7 +22,20 @@ bool Responder::begin_message(const Segment& segment) noexcept {
   return channel_.refuse(Fault::too_long, segment);
 }
 
+bool Responder::begin_streamed(const Segment& segment) noexcept {
+  const Fault fault = channel_.stream->check(segment.offset, segment.length);
+  if (fault != Fault::none) return channel_.refuse(fault, segment);
+  deferred_ = channel_.stream->defers();
+  return !deferred_;
+}
+
 std::span<std::byte> Responder::destination(const Segment& segment, std::uint32_t offset) noexcept {
+  if (is_streamed(segment)) {
+    channel_.stream->advance_to(segment.offset + offset);
+    const std::span<std::byte> space = channel_.stream->space();
+    if (space.empty()) channel_.refuse(Fault::local, segment);
+    return space;
+  }
   if (segment.verb == Verb::write) {
     std::byte* start = nullptr;
     const Fault fault = channel_.memory.open(segment.key, segment.offset, segment.length, Access::write, start);
@@ -43,6 +56,7 @@ std::span<std::byte> Responder::destination(const Segment& segment, std::uint32_
 }
 
 void Responder::end(const Segment& segment) noexcept {
+  if (is_streamed(segment)) return channel_.stream->advance_to(segment.offset + segment.length);
   if (segment.verb == Verb::write) {
     write_bytes_ += segment.length;
     if (segment.last) written_ = std::exchange(write_bytes_, 0);

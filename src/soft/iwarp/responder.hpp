@@ -9,11 +9,18 @@ class Responder {
  public:
   explicit Responder(Channel& channel) : channel_(channel), responses_(channel.terms.reads_in) {}
 
-  /// As in `Decoder::Sink`. A Write needs no `begin`: its key is checked for each part that is placed.
+  /// As in `Decoder::Sink`. A Write's key is checked for each part that is placed.
+  bool begin_write(const Segment& segment) noexcept { return !is_streamed(segment) || begin_streamed(segment); }
   bool begin_message(const Segment& segment) noexcept;
   std::span<std::byte> destination(const Segment& segment, std::uint32_t offset) noexcept;
   void end(const Segment& segment) noexcept;
   bool on_read_or_atomic(const Segment& segment, Bytes body) noexcept;
+
+  /// As in `Rdmap`.
+  bool end_input(const Segment* placing, std::uint32_t placed) noexcept {
+    if (placing != nullptr && is_streamed(*placing)) channel_.stream->advance_to(placing->offset + placed);
+    return std::exchange(deferred_, false);
+  }
 
   /// The segment that has halted the decoder, since it found no receive.
   [[nodiscard]] const std::optional<Segment>& waiting() const noexcept { return waiting_; }
@@ -44,6 +51,11 @@ class Responder {
     bool atomic;
   };
 
+  [[nodiscard]] bool is_streamed(const Segment& segment) const noexcept {
+    return segment.verb == Verb::write && device::is_streamed(rdma::Opcode::write, segment.key, segment.offset) &&
+           channel_.stream != nullptr;
+  }
+  bool begin_streamed(const Segment& segment) noexcept;
   [[gnu::noinline]] void end_unusual_message(const Segment& segment) noexcept;
   bool frame_response() noexcept;
 
@@ -56,6 +68,7 @@ class Responder {
   std::uint32_t message_bytes_ = 0;
   Marks marks_;
   bool dropping_ = false;
+  bool deferred_ = false;
   std::optional<Segment> waiting_;
   std::uint32_t write_bytes_ = 0;  ///< Of the Write that is coming in, and of the last whole one.
   std::uint32_t written_ = 0;

@@ -16,6 +16,7 @@ constexpr std::uint32_t least_streamed = 4 << 10;
 constexpr std::uint64_t least_backlog = 2;
 /// A longer Send goes to the kernel from where it is, if it may.
 constexpr std::uint64_t most_copied_send = 8 << 10;
+constexpr std::uint64_t most_copied_streamed = 32 << 10;
 /// In rough nanoseconds. A patient `receive` waits until this long after the reactor's last turn.
 constexpr std::uint64_t longest_without_turn = 60'000;
 constexpr std::uint64_t longest_silence = 1'000'000'000;
@@ -28,7 +29,7 @@ Wire::Wire(QueuePair& pair, std::unique_ptr<Stream> stream, const Terms& terms)
     : soft::Wire(pair.reactor()),
       pair_(pair),
       stream_(std::move(stream)),
-      rdmap_(terms, *this, pair.sends(), pair.memory()) {
+      rdmap_(terms, *this, pair.sends(), pair.memory(), pair.stream()) {
   rdmap_.set_segment_size(stream_->segment_size());
   watch(stream_->descriptor(), EPOLLIN);
   output_pending_ = terms.initiator;
@@ -124,6 +125,12 @@ void Wire::on_receive_posted() noexcept {
   activate();
 }
 
+void Wire::on_stream_read() noexcept {
+  activate();
+  polls_to_skip_ = 0;
+  if (deferring_ && receive()) after_input();
+}
+
 bool Wire::receive() noexcept {
   std::size_t total = 0;
   const std::size_t budget = must_hurry() ? most_in_a_hurry : most_read;
@@ -132,9 +139,10 @@ bool Wire::receive() noexcept {
   for (std::size_t size = 1; size > 0 && rdmap_.decoder().decode() && readable_ && total < budget; total += size) {
     size = read();
   }
+  undecoded_ = deferring_ = rdmap_.end_input();
   if (total >= most_in_a_hurry) note_stream();
   if (rdmap_.awaits_receive()) update_watch();
-  return total > 0 || undecoded;
+  return total > 0 || undecoded || deferring_;
 }
 
 /// Reads once into the decoder, and returns how much.
@@ -185,7 +193,9 @@ device::Received Wire::receive(device::Prefix mask, std::byte* into, std::size_t
   using Status = device::Received::Status;
   const BiasedLock::Guard guard(reactor_.lock());
   polls_to_skip_ = 0;
-  if (!pair_.ready() || !pair_.receives_polled() || rdmap_.awaits_receive() || hung_up_ || send_failed_) return {};
+  if (!pair_.ready() || !pair_.receives_polled() || rdmap_.awaits_receive() || deferring_ || hung_up_ ||
+      send_failed_)
+    return {};
   activate();
   if (!await_frame(patient)) return {Status::nothing_yet};
   const std::optional<Bytes> payload = rdmap_.peek_send();
@@ -216,13 +226,9 @@ void Wire::on_sends_posted() noexcept {
   if (!reactor_.coalesces() || !std::exchange(sent_this_turn_, true)) transmit();
 }
 
-inline bool Wire::copy_send(const device::Step& send) noexcept {
-  const auto copy = [&] {
-    return pair_.ready() && !congested_ && !send_failed_ &&
-           rdmap_.copy_send(std::as_bytes(std::span(&send.prefix, 1)).first(send.prefix_size()),
-                            {send.data, send.size});
-  };
-  if (!copy() && !(transmit() && copy())) return false;
+inline bool Wire::copy(const device::Step& step) noexcept {
+  const auto attempt = [&] { return pair_.ready() && !congested_ && !send_failed_ && rdmap_.copy(step); };
+  if (!attempt() && !(transmit() && attempt())) return false;
   return output_pending_ = true;
 }
 
@@ -230,11 +236,12 @@ device::Submitted Wire::submit(std::span<const device::Step> steps, std::uint64_
   const BiasedLock::Guard guard(reactor_.lock());
   const auto is_for_copying = [&](std::size_t index) {
     const device::Step& step = steps[index];
+    if (step.streamed()) return step.size <= most_copied_streamed;
     return step.opcode == rdma::Opcode::send && !(step.flags.registered && step.size > most_copied_send) &&
            !prefers_zero_copy(step, steps.size() - index);
   };
   std::uint32_t done = 0;
-  while (done < steps.size() && pair_.sends().empty() && is_for_copying(done) && copy_send(steps[done])) ++done;
+  while (done < steps.size() && pair_.sends().empty() && is_for_copying(done) && copy(steps[done])) ++done;
   const std::uint32_t posted = done < steps.size() ? pair_.post_steps(steps.subspan(done), first_id) : 0;
   if (done > 0 && posted == 0 && pair_.ready())
     steps[done - 1].flags.deferrable&& reactor_.coalesces() ? activate() : on_sends_posted();

@@ -21,6 +21,7 @@ class Wire final : public soft::Wire, private Queues {
   void on_sends_posted() noexcept override;
   void on_receive_posted() noexcept override;
   void on_receive_overdue() noexcept override { rdmap_.refuse_awaiting(); }
+  void on_stream_read() noexcept override;
   bool close() noexcept override;
   void assume_soft_peer() noexcept override;
   [[nodiscard]] device::Traffic traffic() const noexcept override { return stream_->traffic(); }
@@ -29,8 +30,8 @@ class Wire final : public soft::Wire, private Queues {
   device::Received receive(device::Prefix mask, std::byte* into, std::size_t room, bool patient) noexcept override;
 
  private:
-  /// Copies a Send to the outgoing bytes, or returns false.
-  bool copy_send(const device::Step& send) noexcept;
+  /// Copies a Send or a streamed Write to the outgoing bytes, or returns false.
+  bool copy(const device::Step& step) noexcept;
   bool receive() noexcept;
   std::size_t read() noexcept;
   bool await_frame(bool patient) noexcept;
@@ -47,7 +48,7 @@ class Wire final : public soft::Wire, private Queues {
   void count_sole_inputs(unsigned count) noexcept;
 
   void retire(std::uint64_t released, std::uint64_t proved) noexcept override { pair_.retire(released, proved); }
-  const Receive* await_receive(Verb /*verb*/) noexcept override { return pair_.await_receive(); }
+  const Receive* await_receive() noexcept override { return pair_.await_receive(); }
   [[nodiscard]] bool drops_unreceived() const noexcept override { return pair_.drops_unreceived(); }
   void count_drop() noexcept override { pair_.drop(&rdma::Drops::no_receive); }
   void complete_receive(std::uint32_t length, Errc status, const Marks* marks) noexcept override {
@@ -62,8 +63,9 @@ class Wire final : public soft::Wire, private Queues {
   std::unique_ptr<Stream> stream_;  ///< Until it is closed.
   bool soft_peer_ = false;
   bool readable_ = false;
-  bool undecoded_ =
-      false;  ///< The decoder may hold frames that a waiting Send has kept back, or a matched receive left.
+  /// The decoder may hold frames that a waiting Send has kept back, or a matched receive left.
+  bool undecoded_ = false;
+  bool deferring_ = false;  ///< The first of those is a streamed Write.
   bool output_pending_ = false;
   bool congested_ = false;  ///< The stream takes no more.
   bool sent_this_turn_ = false;

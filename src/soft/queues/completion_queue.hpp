@@ -99,6 +99,8 @@ class Completer {
     unpolled_.push() = queue_->added();
     return true;
   }
+  /// For a completion that belongs to no entry of the work queue.
+  bool push_extra(const rdma::Completion& completion) noexcept { return queue_->push(completion, false); }
 
  private:
   std::shared_ptr<CompletionQueue> queue_;

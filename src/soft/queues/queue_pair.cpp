@@ -224,6 +224,29 @@ rdma::Posted QueuePair::post_send(std::span<const rdma::SendRequest> requests) n
   return posted;
 }
 
+device::StreamReader* QueuePair::open_stream(const device::StreamSetup& setup) {
+  const BiasedLock::Guard guard(lock_);
+  stream_.emplace(memory_, *setup.buffer, setup.limit, [this, id = setup.id] {
+    if (!inside_read_stream_) complete_stream_read(id);
+  });
+  return this;
+}
+
+bool QueuePair::read_stream(const rdma::Piece& into) noexcept {
+  const BiasedLock::Guard guard(lock_);
+  if (stream_->begin_read(into)) return true;
+  if (stream_->has_lost_read()) stop_for_local_memory({});
+  inside_read_stream_ = true;
+  if (ready()) wire_->on_stream_read();
+  inside_read_stream_ = false;
+  return !stream_->reading();
+}
+
+std::uint32_t QueuePair::withdraw_read() noexcept {
+  const BiasedLock::Guard guard(lock_);
+  return stream_->withdraw_read();
+}
+
 std::uint32_t QueuePair::post_steps(std::span<const device::Step> steps, std::uint64_t first_id) noexcept {
   const std::uint64_t first = sends_.tail();
   enqueue(steps, first_id);

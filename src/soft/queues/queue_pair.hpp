@@ -1,12 +1,13 @@
 #pragma once
 
+#include "soft/queues/inbound_stream.hpp"
 #include "soft/queues/work_queues.hpp"
 #include "soft/setup/number_allocator.hpp"
 
 namespace yonder::soft {
 
 /// A queue pair's life on any wire: connecting through its link, carrying requests, and stopping.
-class QueuePair : public WorkQueues {
+class QueuePair : public WorkQueues, private device::StreamReader {
  public:
   QueuePair(std::shared_ptr<Reactor> reactor, std::shared_ptr<NumberAllocator> numbers,
             const device::QueuePairSetup& setup);
@@ -18,6 +19,7 @@ class QueuePair : public WorkQueues {
   rdma::Posted post_send(std::span<const rdma::SendRequest> requests) noexcept final;
   rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept final;
   device::DataPath* data_path() noexcept final;
+  device::StreamReader* open_stream(const device::StreamSetup& setup) final;
   bool bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
             std::uint64_t id) final;
   bool invalidate(device::Window& window, std::uint64_t id) final;
@@ -31,6 +33,8 @@ class QueuePair : public WorkQueues {
 
   [[nodiscard]] ProtectionDomain& domain() const noexcept { return *domain_; }
   [[nodiscard]] MemoryView& memory() noexcept { return memory_; }
+  /// Null unless it has been opened.
+  [[nodiscard]] InboundStream* stream() noexcept { return stream_ ? &*stream_ : nullptr; }
   /// What windows are bound to. Unlike the queue pair's number, it is never reused.
   [[nodiscard]] std::uint64_t serial() const noexcept { return serial_; }
   [[nodiscard]] bool ready() const noexcept { return state_ == State::ready; }
@@ -92,12 +96,16 @@ class QueuePair : public WorkQueues {
   void dial(const rdma::ConnectOptions& options) noexcept;
   void dial_again() noexcept;
   void on_connect_timeout() noexcept;
+  bool read_stream(const rdma::Piece& into) noexcept final;
+  std::uint32_t withdraw_read() noexcept final;
   void on_overrun() noexcept final { QueuePair::stop(CompletionQueue::overrun_error(), {}); }
 
   const std::shared_ptr<ProtectionDomain> domain_;
   std::uint64_t serial_;
   const std::uint64_t tag_;
   MemoryView memory_;
+  std::optional<InboundStream> stream_;
+  bool inside_read_stream_ = false;
 
   std::unique_ptr<Dialer> dialer_;
   std::chrono::milliseconds connect_timeout_{};

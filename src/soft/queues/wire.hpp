@@ -27,6 +27,8 @@ class Wire : public Source, public device::DataPath {
   virtual void on_receive_posted() noexcept = 0;
   /// The wait that `QueuePair::await_receive` began has run out.
   virtual void on_receive_overdue() noexcept = 0;
+  /// A read of the stream has begun, which bytes on the wire may be waiting for.
+  virtual void on_stream_read() noexcept {}
   /// Lets go of the peer and of all posted memory. Returns false if completed Sends are still on their way; the
   /// wire then calls `QueuePair::on_closed` later, unless it is destroyed first.
   virtual bool close() noexcept = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/ring_queue.hpp"
+#include "device/stream.hpp"
 #include "soft/memory/memory_view.hpp"
 
 namespace yonder::soft {
@@ -26,6 +27,7 @@ struct Work {
   bool solicited;  ///< Only if it takes a receive.
 
   [[nodiscard]] bool marked() const noexcept { return has_immediate || solicited; }
+  [[nodiscard]] bool streamed() const noexcept { return device::is_streamed(opcode, remote_key, remote_address); }
 };
 
 struct Receive {

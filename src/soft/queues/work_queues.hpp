@@ -54,6 +54,10 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
   void clear() noexcept;
   /// Forgets the message that is coming in, or that waits for a receive.
   void abandon_message() noexcept;
+  void complete_stream_read(std::uint64_t id) noexcept {
+    if (!send_completions_.push_extra(completion(id, 0, Errc::ok, rdma::Opcode::read)))
+      reactor_->set_timer(overrun_timer_, {});
+  }
   virtual void on_overrun() noexcept = 0;
 
   const std::shared_ptr<Reactor> reactor_;

@@ -20,7 +20,7 @@ bool Requester::advance(std::size_t most, std::size_t& moved) noexcept {
   if (work.fenced && !outstanding_reads_.empty()) return false;
   if (work.marked() && !in_lane_) [[unlikely]]
     return push_mark(work);
-  if (work.opcode == Opcode::send || in_lane_) return push_bytes(work, moved);
+  if (work.opcode == Opcode::send || in_lane_ || work.streamed()) return push_bytes(work, moved);
   if (work.local.length == 0) {
     work.needs_proof = false;
     finish_request();
@@ -90,7 +90,7 @@ bool Requester::push_bytes(Work& work, std::size_t& moved) noexcept {
                         ? memory.locate(work.local, issued_bytes_ + prefix, Access::none)
                         : std::span<std::byte>();
   const KeyView& source = memory.source();
-  const bool zero_copy = part.size() >= least && source.segment_length != 0;
+  const bool zero_copy = !work.streamed() && part.size() >= least && source.segment_length != 0;
 
   const bool wants_acknowledgement = work.needs_proof || (zero_copy && work.signalled);
   const std::uint32_t send_flags =
@@ -123,7 +123,7 @@ bool Requester::push_bytes(Work& work, std::size_t& moved) noexcept {
   if (write || zero_copy) {
     std::memcpy(duplex_.writer.body(), &operands, sizeof(operands));
     // Even an unconfirmed Write: a later direct access must not overtake it.
-    work.needs_proof = true;
+    work.needs_proof = !work.streamed();
   }
   issued_bytes_ += record.length + (zero_copy ? prefix : 0);
   record.last = issued_bytes_ == work.local.length;

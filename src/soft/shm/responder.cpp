@@ -29,13 +29,13 @@ bool Responder::receive(unsigned most_records, std::size_t most_bytes, std::size
     if (withdrawn(record)) break;
     if (const Fault fault = take_record(*cell, record); fault != Fault::none) [[unlikely]]
       refuse(fault, record.number);
-    if (blocked_ || !pair_.ready() || withdrawn(record)) [[unlikely]]
+    if (blocked_ || deferred_ || !pair_.ready() || withdrawn(record)) [[unlikely]]
       break;
     consume(record);
     if (record.kind != Kind::read) moved += record.length;
   }
   if (count > 0) duplex_.announce_change(wants_room);
-  return count > 0;
+  return std::exchange(deferred_, false) || count > 0;
 }
 
 inline Fault Responder::take_record(const Cell& cell, const Record& record) noexcept {
@@ -101,6 +101,8 @@ void Responder::take_mark(const Record& record, const Operands& operands) noexce
 }
 
 Fault Responder::take_write(const Record& record, const Operands& operands, Bytes payload) noexcept {
+  if (device::is_streamed(rdma::Opcode::write, record.key, operands.address) && pair_.stream() != nullptr)
+    return take_streamed(*pair_.stream(), operands.address, payload);
   std::byte* to = nullptr;
   const Fault fault = pair_.memory().open(record.key, operands.address, payload.size(), Access::write, to);
   if (fault != Fault::none) return fault;
@@ -120,6 +122,20 @@ Fault Responder::take_write(const Record& record, const Operands& operands, Byte
     }
   }
   return record.last ? acknowledge(record) : Fault::none;
+}
+
+Fault Responder::take_streamed(InboundStream& stream, std::uint64_t address, Bytes payload) noexcept {
+  if (const Fault fault = stream.check(address, payload.size()); fault != Fault::none) return fault;
+  if (written_bytes_) return Fault::bad_request;
+  for (deferred_ = stream.defers(); !deferred_ && !payload.empty();) {
+    const std::span<std::byte> to = stream.space();
+    if (to.empty()) return Fault::local;
+    const std::size_t size = std::min(to.size(), payload.size());
+    std::memcpy(to.data(), payload.data(), size);
+    stream.advance_to(address += size);
+    payload = payload.subspan(size);
+  }
+  return Fault::none;
 }
 
 Fault Responder::take_write_with_immediate(const Record& record, const Operands& operands, Bytes payload) noexcept {

@@ -10,7 +10,7 @@ class Responder {
   Responder(QueuePair& pair, Duplex& duplex, PeerMemory& peer, Requester& requester)
       : pair_(pair), duplex_(duplex), peer_(peer), requester_(requester) {}
 
-  /// Takes up to so many records and bytes, adds the bytes to `moved`, and returns whether there was any record.
+  /// Takes up to so many records and bytes, adds the bytes to `moved`, and returns whether any was there.
   bool receive(unsigned most_records, std::size_t most_bytes, std::size_t& moved) noexcept;
 
   /// Whether no Send is half received, or waits for a receive.
@@ -118,6 +118,7 @@ class Responder {
   Fault end_send(const Record& record) noexcept;
   [[gnu::noinline]] void take_mark(const Record& record, const Operands& operands) noexcept;
   [[gnu::noinline]] Fault take_write(const Record& record, const Operands& operands, Bytes payload) noexcept;
+  Fault take_streamed(InboundStream& stream, std::uint64_t address, Bytes payload) noexcept;
   [[gnu::noinline]] Fault take_write_with_immediate(const Record& record, const Operands& operands,
                                                     Bytes payload) noexcept;
   [[gnu::noinline]] Fault take_read(const Record& record, const Operands& operands) noexcept;
@@ -130,6 +131,7 @@ class Responder {
   Requester& requester_;
   std::uint32_t received_bytes_ = 0;  ///< Of the Send that is coming in.
   bool blocked_ = false;
+  bool deferred_ = false;  ///< The record in hand is streamed, and stays for the next poll.
   bool urgent_ = false;
   bool send_wants_acknowledgement_ = false;
   bool dropping_ = false;                       ///< The rest of a Send that found no receive.

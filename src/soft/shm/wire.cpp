@@ -25,6 +25,7 @@ Wire::Wire(QueuePair& pair, std::shared_ptr<Session> session, PeerMemory peer, s
       direct_(std::move(peer), duplex_, peer_number, light),
       requester_(pair, duplex_, direct_),
       responder_(pair, duplex_, direct_.peer, requester_) {
+  shares_pool = true;
   watch(duplex_.session()->socket, EPOLLIN);
   activate();
 }
@@ -133,7 +134,7 @@ std::size_t Wire::write_sends(std::span<const device::Step> steps) noexcept {
 }
 
 bool Wire::look_up(const device::Step& step) noexcept {
-  if (step.size > DirectAccess::longest_copy ||
+  if (step.size > DirectAccess::longest_copy || step.streamed() ||
       direct_.check(step.opcode, step.remote_key, step.remote_address, step.size) != Fault::none ||
       !direct_.peer.reachable()) {
     return false;
@@ -265,6 +266,12 @@ void Wire::on_sends_posted() noexcept {
 void Wire::on_receive_posted() noexcept {
   responder_.unblock();
   wake_up();
+}
+
+void Wire::on_stream_read() noexcept {
+  wake_up();
+  records_per_poll_ = most_per_poll;
+  poll();
 }
 
 void Wire::on_receive_overdue() noexcept {

@@ -23,6 +23,7 @@ class Wire final : public soft::Wire {
   void on_sends_posted() noexcept override;
   void on_receive_posted() noexcept override;
   void on_receive_overdue() noexcept override;
+  void on_stream_read() noexcept override;
   bool close() noexcept override;
   [[nodiscard]] std::weak_ptr<PeerWriter> peer_writer() const noexcept override { return duplex_.session(); }
 

@@ -113,6 +113,7 @@ TEST_P(Closing, LetsStartedTransfersFinishAndRefusesLaterOnes) {
 }
 
 TEST_P(Closing, StopsTheConnectionAtItsDeadlineButNotWhenCancelled) {
+  settings.both(holding_nothing);
   run(
       [](End& server) {
         announce("away");

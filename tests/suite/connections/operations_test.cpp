@@ -165,6 +165,7 @@ void stay_away(End& server) {
 }
 
 TEST_P(Operations, PostedStopTheConnectionAtTheirDeadline) {
+  settings.both(holding_nothing);
   run(
       [](End& server) {
         stay_away(server);
@@ -195,6 +196,7 @@ void fetch_late_then_work(End& server) {
 }
 
 TEST_P(Operations, PostedAreAwaitedWhenCancelled) {
+  settings.both(holding_nothing);
   run(fetch_late_then_work, [](End& client) {
     client.serve_until("away");
     const std::stop_source stop;
@@ -212,6 +214,7 @@ TEST_P(Operations, PostedAreAwaitedWhenCancelled) {
 }
 
 TEST_P(Operations, PostedOnPoolMemoryGoOnWithoutTheirCoroutine) {
+  settings.both(holding_nothing);
   run(fetch_late_then_work, [](End& client) {
     client.serve_until("away");
     abandon(client, client.peer.send(client.pattern(large_message, 1)));
@@ -229,6 +232,7 @@ void find_nothing_to_fetch(End& server) {
 }
 
 TEST_P(Operations, PostedOnAdoptedMemoryLoseAccessWithTheirCoroutine) {
+  settings.both(holding_nothing);
   run(find_nothing_to_fetch, [](End& client) {
     client.serve_until("away");
     const Mapping memory(large_message);
@@ -242,6 +246,7 @@ TEST_P(Operations, PostedOnAdoptedMemoryLoseAccessWithTheirCoroutine) {
 }
 
 TEST_P(Operations, PostedOnAdoptedMemoryFailWhenTheAdoptionEnds) {
+  settings.both(holding_nothing);
   run(find_nothing_to_fetch, [](End& client) {
     client.serve_until("away");
     const Mapping memory(large_message);
@@ -258,6 +263,7 @@ TEST_P(Operations, PostedOnAdoptedMemoryFailWhenTheAdoptionEnds) {
 }
 
 TEST_P(Operations, OfADestroyedConnectionAreCancelledLaterByTheLoop) {
+  settings.both(holding_nothing);
   run(find_nothing_to_fetch, [](End& client) {
     client.serve_until("away");
     Results results;
@@ -277,6 +283,7 @@ TEST_P(Operations, OfADestroyedConnectionAreCancelledLaterByTheLoop) {
 }
 
 TEST_P(Operations, InAWhenAllAreAllAwaitedAfterOneFails) {
+  settings.both(holding_nothing);
   run(fetch_late_then_work, [](End& client) {
     client.serve_until("away");
     client.context.sleep(30ms).then([](const Result<>&) { announce("come back"); });
