@@ -34,17 +34,18 @@ struct YONDER_API SocketAddress {
   bool operator==(const SocketAddress&) const = default;
 };
 
-/// An address as users write it: `[transport://]host:port`.
+/// An address as users write it: `[transport://]host:port`, or `shm:///path/to/socket`.
 struct YONDER_API Address {
   std::optional<Transport> transport;  ///< Set if the address pins one.
   std::string host;                    ///< Empty for every interface.
   std::uint16_t port = 0;
+  std::string path{};  ///< Of a socket file, which takes the place of the host and port.
 
   /// The port may be a service name, and may be left out if there is a default. Throws `invalid_argument`.
   static Address parse(std::string_view text, std::optional<std::uint16_t> default_port = {});
 
   /// Every address of the host; an empty host gives the IPv6 wildcard, which covers IPv4 too. Blocks on the
-  /// name service unless the host is numeric. Throws `name_not_found`.
+  /// name service unless the host is numeric. Throws `name_not_found`, or for a path `invalid_argument`.
   [[nodiscard]] std::vector<SocketAddress> resolve() const;
   [[nodiscard]] std::string to_string() const;
 

@@ -68,6 +68,9 @@ struct LocalRange {
 struct AdoptOptions {
   /// The memory is only a source, and can be granted only for reading. Adopting const bytes implies it.
   bool read_only = false;
+  /// `adopt_file`: take a file that has no F_SEAL_SHRINK, as none in /dev/shm has. If it is then truncated, the
+  /// next access past its end raises SIGBUS, in this process or in a shm peer.
+  bool allow_unsealed = false;
 };
 
 }  // namespace yonder

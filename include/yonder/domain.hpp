@@ -56,6 +56,11 @@ class YONDER_API Domain {
   /// The caller's memory, which must stay mapped until the last buffer or grant of it is gone.
   [[nodiscard]] Buffer adopt(std::span<std::byte> memory, const AdoptOptions& options = {}) const;
   [[nodiscard]] Buffer adopt(std::span<const std::byte> memory, const AdoptOptions& options = {}) const;
+  /// Maps and adopts a range of a memfd, or of a file on tmpfs or hugetlbfs, which shm peers then reach as they do
+  /// pool memory. They get the whole file for that. The caller may close the descriptor. Throws `invalid_argument`
+  /// for another kind of file, a range past its end, or a file that can shrink without `allow_unsealed`.
+  [[nodiscard]] Buffer adopt_file(int descriptor, std::uint64_t offset, std::size_t size,
+                                  const AdoptOptions& options = {}) const;
 
   /// Opens a buffer to any peer of this domain that is given the grant's `remote()`, now or after a reconnect.
   Operation<Grant> share(const Buffer& buffer, Access access) const;

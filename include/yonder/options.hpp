@@ -115,6 +115,9 @@ struct DomainOptions {
   bool statistics_socket = false;
   /// That socket's name is this and the process id: a path, or an abstract name after `@`.
   std::string_view statistics_prefix = "@yonder-stats-";
+  /// At a `shm:///path` address, connect to and accept processes of other users. Both ends must set it. Such a peer
+  /// can read and change the whole pool and every adopted file, with or without a grant.
+  bool expose_pool_to_other_users = false;
 };
 
 }  // namespace yonder

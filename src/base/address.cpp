@@ -1,6 +1,7 @@
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <netinet/in.h>
+#include <sys/un.h>
 
 #include <algorithm>
 #include <cstring>
@@ -138,6 +139,18 @@ Address Address::parse(std::string_view text, std::optional<std::uint16_t> defau
   }
   if (rest.empty()) throw malformed("write it as host:port");
 
+  if (rest.front() == '/') {
+    if (address.transport != Transport::shm) throw malformed("write a socket's path as shm:///path");
+    if (rest.size() >= sizeof(sockaddr_un::sun_path)) throw malformed("a socket's path has at most 107 bytes");
+    if (rest.back() == '/') throw malformed("the path must name the socket, not its folder");
+    if (std::ranges::any_of(rest, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }))
+      throw malformed("the path has a control character");
+    address.path = rest;
+    return address;
+  }
+  if (address.transport == Transport::shm && rest.find('/') != std::string_view::npos)
+    throw malformed("a socket's path must be absolute, as in shm:///run/service.sock");
+
   if (rest.front() == '[') {
     const std::size_t end = rest.find(']');
     if (end == std::string_view::npos) throw malformed("the closing bracket is missing");
@@ -177,6 +190,7 @@ std::optional<std::vector<SocketAddress>> resolve_numeric(const Address& address
 }
 
 std::vector<SocketAddress> Address::resolve() const {
+  if (!path.empty()) throw make_error(Errc::invalid_argument, "{} has no IP address", printable(to_string()));
   if (auto numeric = resolve_numeric(*this)) return std::move(*numeric);
   std::vector<SocketAddress> found;
   const int status = look_up(host.c_str(), std::to_string(port).c_str(), 0, found);
@@ -192,7 +206,7 @@ std::vector<SocketAddress> Address::resolve() const {
 
 std::string Address::to_string() const {
   if (!transport) return join(host, port);
-  return fmt::format("{}://{}", yonder::to_string(*transport), join(host, port));
+  return fmt::format("{}://{}", yonder::to_string(*transport), path.empty() ? join(host, port) : path);
 }
 
 }  // namespace yonder

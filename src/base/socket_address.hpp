@@ -25,6 +25,9 @@ SocketAddress from_native(const sockaddr* address) noexcept;
 /// Nothing if the host is a name. It never blocks. Throws if a link-local address has no zone, or a wrong one.
 std::optional<std::vector<SocketAddress>> resolve_numeric(const Address& address);
 
+/// What stands for both ends of a connection through a socket file, wherever an IP address is asked for.
+inline constexpr SocketAddress address_of_socket_file{.ip = {127, 0, 0, 1}};
+
 /// The range that a reserved source port is taken from, from the top down.
 inline constexpr std::uint16_t lowest_reserved_port = 665;
 inline constexpr std::uint16_t highest_reserved_port = 1023;

@@ -2,6 +2,7 @@
 
 #include "cli/bench/command.hpp"
 #include "cli/commands.hpp"
+#include "cli/exposure.hpp"
 #include "cli/info.hpp"
 
 namespace yonder::cli {
@@ -14,6 +15,7 @@ void declare_info(Command& program) {
                   "  yonder info HOST:7471                          which transport reaches that server, and why");
   command.value("address", "ADDRESS", options->address, address_with(bench::default_port), "A server to try");
   command.flag("--json", options->json, "Print one object");
+  declare_exposure(command);
   command.runs([=] { return run_info(*options); });
 }
 

@@ -1,4 +1,6 @@
 #include "cli/info_survey.hpp"
+#include "base/socket_address.hpp"
+#include "cli/exposure.hpp"
 
 #include <fmt/core.h>
 #include <sys/resource.h>
@@ -99,9 +101,11 @@ rdma::Event next_event(rdma::Engine& engine) {
 
 /// Begins a handshake that is not yonder's. A managed listener turns that down by itself, so its application sees
 /// nothing, and the refusal shows that it is there.
-std::string knock(Transport transport, const SocketAddress& peer) {
+std::string probe_listener(Transport transport, const SocketAddress& peer, const std::string& path) {
   rdma::Engine engine({.standby = Standby::off});
-  rdma::Link link(engine, transport, peer, 0, {.timeout = probe_timeout});
+  rdma::Link link(engine, transport, peer, 0,
+                  {.timeout = probe_timeout, .socket_path = path, .expose_pool_to_other_users = exposes_pool()});
+  const std::string name = link.peer_name();
   for (rdma::Event event; event.type != rdma::EventType::route_resolved;) {
     event = next_event(engine);
     if (event.error) throw *event.error;
@@ -116,7 +120,7 @@ std::string knock(Transport transport, const SocketAddress& peer) {
     throw Error(static_cast<Errc>(answer.error->code().value()),
                 answer.error->what() + (way.empty() ? "" : " (tried" + way.substr(1) + ")"));
   }
-  return fmt::format("a server answers at {}{}", peer.to_string(), way);
+  return fmt::format("a server answers at {}{}", name, way);
 }
 
 }  // namespace
@@ -138,13 +142,15 @@ HostSurvey survey_host() {
 }
 
 std::vector<TransportFinding> survey_peer(const Address& address) {
-  const std::vector<SocketAddress> peers = address.resolve();
+  const std::vector<SocketAddress> peers =
+      address.path.empty() ? address.resolve() : std::vector{address_of_socket_file};
   std::vector<TransportFinding> findings;
   for (const Transport transport : by_preference) {
     if (transport != address.transport.value_or(transport)) continue;
     TransportFinding& finding = findings.emplace_back();
     for (const SocketAddress& peer : peers) {
-      if (!finding.works) finding = try_transport(transport, [&] { return knock(transport, peer); });
+      if (!finding.works)
+        finding = try_transport(transport, [&] { return probe_listener(transport, peer, address.path); });
     }
   }
   return findings;

@@ -115,7 +115,7 @@ class Link : public Object {
   bool incoming = false;
   std::shared_ptr<Device> device;  ///< Null until the address is resolved.
   SocketAddress peer;
-  std::string peer_process;  ///< Only for a request on shm, whose address tells nothing.
+  std::string peer_name;  ///< Only on shm, where the address may tell nothing.
 };
 
 class Listener : public Object {

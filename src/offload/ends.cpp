@@ -20,7 +20,7 @@ std::size_t packing_size(const Connection& connection) {
 }
 
 bool is_everywhere(const Address& address) {
-  return address.host.empty() || address.host == "0.0.0.0" || address.host == "::";
+  return (address.host.empty() && address.path.empty()) || address.host == "0.0.0.0" || address.host == "::";
 }
 
 Token random_token() {

@@ -21,7 +21,7 @@ SocketAddress Link::peer_address() const noexcept { return state_->peer; }
 
 std::string Link::peer_name() const {
   const auto& link = Internals::live(*this);
-  return link->peer_process.empty() ? link->peer.to_string() : link->peer_process;
+  return link->peer_name.empty() ? link->peer.to_string() : link->peer_name;
 }
 
 std::string Link::describe() const { return Internals::live(*this)->describe(); }

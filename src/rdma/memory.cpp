@@ -3,6 +3,7 @@
 #include "base/writable.hpp"
 #include "rdma/internals.hpp"
 #include "rdma/registration.hpp"
+#include "soft/soft.hpp"
 
 namespace yonder::rdma {
 namespace {
@@ -30,6 +31,10 @@ std::shared_ptr<device::Region> register_with(const ProtectionDomain& domain, st
 
 MemoryRegion register_unchecked(const ProtectionDomain& domain, std::span<const std::byte> memory, Access access) {
   return Internals::wrap<MemoryRegion>(register_with(domain, memory, access, address_of(memory.data())));
+}
+
+MemoryRegion map_file(const ProtectionDomain& domain, const device::AdoptedFile& file) {
+  return Internals::wrap<MemoryRegion>(made_by(domain, soft::map_file(*Internals::live(domain), file)));
 }
 
 MemoryRegion::MemoryRegion(const ProtectionDomain& domain, std::span<const std::byte> memory, Access access,

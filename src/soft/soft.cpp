@@ -77,6 +77,8 @@ class Engine final : public device::Engine {
     route->transport = transport;
     route->device = the_device();
     route->peer = peer;
+    if (transport == Transport::shm && !options.socket_path.empty())
+      route->peer_name = "shm://" + options.socket_path;
     route->tuning = options.tuning;
     const BiasedLock::Guard guard(reactor_->lock());
     reactor_->report(route->pending_events[0], {.type = rdma::EventType::address_resolved, .tag = tag});
@@ -116,6 +118,10 @@ std::shared_ptr<device::Device> the_device() {
 
 std::shared_ptr<device::Engine> create_engine(const rdma::EngineOptions& options) {
   return std::make_shared<Engine>(options);
+}
+
+std::shared_ptr<device::Region> map_file(device::ProtectionDomain& domain, const device::AdoptedFile& file) {
+  return static_cast<ProtectionDomain&>(domain).map_file(file);
 }
 
 int event_descriptor_of(device::Engine& engine) { return static_cast<Engine&>(engine).event_descriptor(); }

@@ -24,13 +24,14 @@ class Usage(CommandTest):
     def test_each_commands_help_has_an_example_and_the_manual_has_each_option(self):
         overview = self.succeed(YONDER, "--help")
         manual = (SOURCE / "docs" / "commands.md").read_text()
+        shared = manual.split("## What they share\n")[1].split("\n## ")[0]
         for command in COMMANDS:
             self.assertRegex(overview, f"\n  {command} ")
             text = self.succeed(YONDER, command, "--help")
             self.assertIn(f"Examples:\n  yonder {command}", text)
             section = manual.split(f"## yonder {command}\n")[1].split("\n## ")[0]
             for option in re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE):
-                self.assertIn(option, section)
+                self.assertIn(option, section + shared)
 
     def test_wrong_usage_exits_2_and_names_the_culprit(self):
         for line, culprit in [

@@ -6,6 +6,7 @@
 #include "connection/protocol/managed.hpp"
 #include "soft/iwarp/mpa.hpp"
 #include "soft/setup/manual_hello.hpp"
+#include "soft/shm/file_exchange.hpp"
 #include "soft/shm/hello.hpp"
 #include "soft/udp/header.hpp"
 #include "unit/rdmap_end.hpp"
@@ -64,6 +65,11 @@ void fuzz_datagram(Bytes input) {
 }
 
 void fuzz_hello(Bytes input) { round_trip(input, soft::shm::Hello::decode, encode); }
+
+void fuzz_file_message(Bytes input) {
+  const auto parsed = soft::shm::FileMessage::decode(input);
+  require(!parsed || soft::shm::FileMessage::decode(parsed->encode()) == parsed);
+}
 
 void fuzz_remote(Bytes input) { round_trip(input, Remote::decode, encode); }
 
@@ -148,12 +154,17 @@ void fuzz_rdmap(Bytes input) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const std::map<std::string_view, void (*)(Bytes)> targets{
-      {"address", fuzz_address},   {"datagram", fuzz_datagram},
-      {"endpoint", fuzz_endpoint}, {"manual_hello", fuzz_manual_hello},
-      {"hello", fuzz_hello},       {"managed", fuzz_managed},
-      {"mpa", fuzz_mpa},           {"rdmap", fuzz_rdmap},
-      {"remote", fuzz_remote},     {"stream", fuzz_stream}};
+  static const std::map<std::string_view, void (*)(Bytes)> targets{{"address", fuzz_address},
+                                                                   {"datagram", fuzz_datagram},
+                                                                   {"endpoint", fuzz_endpoint},
+                                                                   {"file_message", fuzz_file_message},
+                                                                   {"manual_hello", fuzz_manual_hello},
+                                                                   {"hello", fuzz_hello},
+                                                                   {"managed", fuzz_managed},
+                                                                   {"mpa", fuzz_mpa},
+                                                                   {"rdmap", fuzz_rdmap},
+                                                                   {"remote", fuzz_remote},
+                                                                   {"stream", fuzz_stream}};
   static const char* const name = std::getenv("YONDER_FUZZ");
   targets.at(name == nullptr ? "stream" : name)(std::as_bytes(std::span(data, size)));
   return 0;

@@ -16,6 +16,7 @@ TEST(Addresses, ParseInEveryFormAndPrintBack) {
   const std::map<std::string, std::string> forms{{"host:80", "host:80"},
                                                  {"[::1]:7471", "[::1]:7471"},
                                                  {":0", ":0"},
+                                                 {"shm:///run/a b:1.sock", "shm:///run/a b:1.sock"},
                                                  {" SHM://127.0.0.1:1\r\n", "shm://127.0.0.1:1"},
                                                  {"verbs://[fe80::1%eth0]:65535", "verbs://[fe80::1%eth0]:65535"}};
   for (const auto& [text, printed] : forms) EXPECT_EQ(Address::parse(text).to_string(), printed);
@@ -24,7 +25,8 @@ TEST(Addresses, ParseInEveryFormAndPrintBack) {
 
 TEST(Addresses, ThatAreMalformedAreNamedInTheError) {
   for (const std::string text :
-       {"", "host", "host:", "host:65536", "host:-1", "::1:80", "[::1", "[x]:1", "tcp://a:1", "a b:1", "a\x1b:1"}) {
+       {"", "host", "host:", "host:65536", "host:-1", "::1:80", "[::1", "[x]:1", "tcp://a:1", "a b:1", "a\x1b:1",
+        "/run/a", "iwarp:///run/a", "shm://run/a", "shm:///run/", "shm:///a\x1b"}) {
     try {
       Address::parse(text);
       ADD_FAILURE() << "took " << text;

@@ -30,7 +30,8 @@ struct Owner {
     return domain->allocate(size, Access::local_write | Access::read | Access::write);
   }
   PeerMemory connect() {
-    return {domain->key_file(), Descriptor(fcntl(domain->arena_file().get(), F_DUPFD_CLOEXEC, 0), "dup"), cache};
+    return {domain->key_file(), Descriptor(fcntl(domain->arena_file().get(), F_DUPFD_CLOEXEC, 0), "dup"), files,
+            cache};
   }
   [[nodiscard]] std::uint64_t offset_of(const device::Region& region) const {
     KeyView view;
@@ -51,6 +52,8 @@ struct Owner {
 
   std::shared_ptr<ProtectionDomain> domain = std::make_shared<ProtectionDomain>();
   MappingCache cache;
+  Descriptor no_socket;
+  FileExchange files{no_socket};
 };
 
 std::byte* reach(PeerMemory& peer, const device::Region& region) {

@@ -114,6 +114,10 @@ struct RouteOptions {
   /// shm and iwarp: while nothing listens at the address, the queue pair tries again for this long, within the
   /// time-out of its `connect`.
   std::chrono::milliseconds listener_wait{0};
+  /// shm: the listener's socket file, in place of the address.
+  std::string socket_path{};
+  /// With a `socket_path`: see `DomainOptions`. The pool is all memory that the protection domain has allocated.
+  bool expose_pool_to_other_users = false;
 };
 
 struct ListenOptions {
@@ -126,6 +130,9 @@ struct ListenOptions {
   std::string device{};
   Tuning tuning{};
   PortSpace port_space = PortSpace::tcp;
+  /// shm: these two are as in `RouteOptions`. The file is removed with the listener.
+  std::string socket_path{};
+  bool expose_pool_to_other_users = false;
 };
 
 struct ConnectOptions {

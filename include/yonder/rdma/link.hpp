@@ -33,7 +33,7 @@ class YONDER_API Link {
   /// Known for a request, and once the address is resolved.
   [[nodiscard]] Device device() const;
   [[nodiscard]] SocketAddress peer_address() const noexcept;
-  /// For messages: the peer's address, or for a request on shm its process, like "process 4242 (python3)".
+  /// For messages: the peer's address or path, or for a request on shm its process, like "process 4242 (python3)".
   [[nodiscard]] std::string peer_name() const;
   /// Which device, port and GID were chosen, and why.
   [[nodiscard]] std::string describe() const;

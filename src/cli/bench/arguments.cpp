@@ -4,6 +4,7 @@
 
 #include "cli/bench/command.hpp"
 #include "cli/commands.hpp"
+#include "cli/exposure.hpp"
 #include "cli/status.hpp"
 
 namespace yonder::cli {
@@ -43,7 +44,7 @@ void declare_bench(Command& program) {
   command.value("--api", "NAME", options->api, one_of<bench::Api>(bench::api_names),
                 "connections (default) or queues");
   command.value("--memory", "NAME", options->memory, one_of<bench::Memory>(bench::memory_names),
-                "pool (default) or adopted");
+                "pool (default), adopted, or file for an adopted memfd");
   command.value("--offset", "SIZE", options->offset, size_in(0, bench::max_offset),
                 "Start each buffer this far into a page");
   command.value("--cpus", "A[,B]", options->cpus, parse_cpus,
@@ -55,6 +56,7 @@ void declare_bench(Command& program) {
   command.flag("--crc", options->crc, "iwarp: put a CRC32C on every frame");
   command.flag("--unconfirmed", options->unconfirmed, "Let a write end once its buffer is free");
   command.flag("--json", options->json, "One object for each result, each on a line");
+  declare_exposure(command);
   declare_bench_cluster(command);
   declare_bench_offload(command);
   command.runs([=] { return bench::run(*options); });

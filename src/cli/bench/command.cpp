@@ -5,6 +5,7 @@
 #include "cli/bench/endpoint.hpp"
 #include "cli/bench/report.hpp"
 #include "cli/bench/server.hpp"
+#include "cli/exposure.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/output.hpp"
 #include "cli/status.hpp"
@@ -33,6 +34,8 @@ void check_atomic_options(const Options& options) {
 
 std::vector<Plan> make_plans(const Options& options) {
   if (options.test == Test::atomic_lat) check_atomic_options(options);
+  if (options.memory == Memory::file && options.api == Api::queues)
+    throw UsageError("--memory file needs --api connections");
   const bool single = options.test && options.sizes.size() <= 1;
   std::vector<Plan> plans;
   for (std::size_t index = 0; index < test_names.size(); ++index) {
@@ -61,6 +64,7 @@ void measure(Context& context, const Address& server, const Plan& plan, const Op
   connecting.connect_timeout = std::chrono::ceil<std::chrono::milliseconds>(options.timeout);
   connecting.tuning.crc = plan.crc;
   Session session(context, finish(context, context.connect(server.to_string(), connecting)), plan, Role::client);
+  session.socket_path = server.path;
   const Transport transport = session.peer.transport();
   if (plan.test == Test::atomic_lat && !options.test && !session.peer.capabilities().atomics) {
     print_note("atomic-lat is left out: the device has no atomics");
@@ -81,7 +85,7 @@ void measure(Context& context, const Address& server, const Plan& plan, const Op
 }
 
 void run_client(const std::vector<Address>& servers, const std::vector<Plan>& plans, const Options& options) {
-  Context context;
+  Context context(command_domain());
   const StopOnInterrupt stop(context);
   Report report(options.json);
   for (const Address& server : servers) {

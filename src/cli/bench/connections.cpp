@@ -1,13 +1,27 @@
 // The tests on the Connection API.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <optional>
 
+#include "base/descriptor.hpp"
 #include "cli/bench/endpoint.hpp"
 #include "cli/bench/workspace.hpp"
 #include "cli/interrupt.hpp"
+#include "cli/status.hpp"
 #include "yonder/when_all.hpp"
 
 namespace yonder::cli::bench {
 namespace {
+
+Buffer adopt_new_file(const Domain& domain, std::size_t size) {
+  constexpr const char* action = "cannot make a memfd";
+  const Descriptor file(memfd_create("yonder-bench", MFD_CLOEXEC | MFD_ALLOW_SEALING), action);
+  checked(ftruncate(file.get(), static_cast<off_t>(size)), action);
+  checked(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK), action);
+  return domain.adopt_file(file.get(), 0, size);
+}
 
 class ConnectionEndpoint final : public Endpoint {
  public:
@@ -59,6 +73,7 @@ class ConnectionEndpoint final : public Endpoint {
 
   [[nodiscard]] Buffer area(const OwnArea& own) const {
     if (plan_.memory == Memory::adopted) return session_.context.adopt(own.bytes());
+    if (plan_.memory == Memory::file) return adopt_new_file(session_.context.domain(), plan_.area_size());
     return session_.context.allocate(plan_.area_size(), page_size);
   }
 

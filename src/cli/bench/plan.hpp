@@ -13,12 +13,12 @@ namespace yonder::cli::bench {
 
 enum class Test : std::uint8_t { send_lat, write_lat, read_lat, atomic_lat, send_bw, write_bw, read_bw };
 enum class Api : std::uint8_t { connections, queues };
-enum class Memory : std::uint8_t { pool, adopted };
+enum class Memory : std::uint8_t { pool, adopted, file };
 
 inline constexpr std::array<std::string_view, 7> test_names{"send-lat", "write-lat", "read-lat", "atomic-lat",
                                                             "send-bw",  "write-bw",  "read-bw"};
 inline constexpr std::array<std::string_view, 2> api_names{"connections", "queues"};
-inline constexpr std::array<std::string_view, 2> memory_names{"pool", "adopted"};
+inline constexpr std::array<std::string_view, 3> memory_names{"pool", "adopted", "file"};
 
 inline constexpr std::uint64_t max_size = std::uint64_t{1} << 30;
 inline constexpr std::uint32_t max_depth = 4096;

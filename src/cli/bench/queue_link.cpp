@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "cli/exposure.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/units.hpp"
 
@@ -18,7 +19,7 @@ rdma::MemoryRegion make_region(const rdma::ProtectionDomain& domain, const Plan&
 
 QueueLink::QueueLink(Session& session) : session_(session), own_source_(session.plan), own_target_(session.plan) {
   const Plan& plan = session.plan;
-  rdma::Link link = meet();
+  rdma::Link link = open_link();
   const rdma::Device device = link.device();
   const rdma::ProtectionDomain domain(device);
   const Access rights = plan.test == Test::atomic_lat ? Access::atomic : Access::read | Access::write;
@@ -31,18 +32,20 @@ QueueLink::QueueLink(Session& session) : session_(session), own_source_(session.
   pair_.emplace(domain, std::move(link), *completions_, *completions_, 0, limits);
 }
 
-rdma::Link QueueLink::meet() {
+rdma::Link QueueLink::open_link() {
   const Transport transport = session_.peer.transport();
+  const std::string path = session_.socket_path.empty() ? "" : session_.socket_path + ".q";
   if (session_.role == Role::server) {
     SocketAddress address = session_.peer.local_address();
     address.port = 0;
-    listener_.emplace(engine_, transport, address, 0);
+    listener_.emplace(engine_, transport, address, 0,
+                      rdma::ListenOptions{.socket_path = path, .expose_pool_to_other_users = exposes_pool()});
     finish(session_.context, session_.tell(std::to_string(listener_->address().port)));
     return std::move(*await_event(rdma::EventType::connect_request).request);
   }
   SocketAddress address = session_.peer.peer_address();
-  address.port = static_cast<std::uint16_t>(parse_count(session_.hear(), 1, UINT16_MAX));
-  rdma::RouteOptions options;
+  address.port = static_cast<std::uint16_t>(parse_count(session_.hear(), path.empty() ? 1 : 0, UINT16_MAX));
+  rdma::RouteOptions options{.socket_path = path, .expose_pool_to_other_users = exposes_pool()};
   options.tuning.crc = session_.plan.crc;
   rdma::Link link(engine_, transport, address, 0, options);
   await_event(rdma::EventType::route_resolved);

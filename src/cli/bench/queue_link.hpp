@@ -10,7 +10,8 @@ namespace yonder::cli::bench {
 /// A queue pair to the session's peer, on the session's transport, with its memory and a count of its completions.
 class QueueLink {
  public:
-  /// The server listens on a free port and tells it. Receives may be posted before `establish`.
+  /// The server listens on a free port and tells it, or on a socket file beside its own. Receives may be posted
+  /// before `establish`.
   explicit QueueLink(Session& session);
   void establish();
 
@@ -38,7 +39,7 @@ class QueueLink {
   std::uint64_t received = 0;
 
  private:
-  rdma::Link meet();
+  rdma::Link open_link();
   rdma::Event await_event(rdma::EventType type);
   [[noreturn]] void fail(const char* what, Errc code);
   [[noreturn]] void throw_about_peer(const Error& error) const;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "cli/bench/endpoint.hpp"
+#include "cli/exposure.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/units.hpp"
 
@@ -55,7 +56,7 @@ void serve_session(Session& session) {
 }  // namespace
 
 void run_server(const ServerOptions& options) {
-  Context context;
+  Context context(command_domain());
   const StopOnInterrupt stop(context);
   ListenOptions listening;
   listening.manual_accept = true;
@@ -70,6 +71,7 @@ void run_server(const ServerOptions& options) {
       const Plan plan = admit(request, options.max_memory);
       Connection peer = finish(context, context.accept(std::move(request)));
       const auto session = std::make_shared<Session>(context, std::move(peer), plan, Role::server);
+      session->socket_path = options.address.path;
       limit_time(session);
       serve_session(*session);
     } catch (const std::exception& error) {

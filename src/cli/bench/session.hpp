@@ -49,6 +49,7 @@ class Session {
   Connection peer;
   const Plan plan;
   const Role role;
+  std::string socket_path;  ///< The server's, as this end sees it, if its address is one.
 
  private:
   static constexpr int check_interval = 4096;

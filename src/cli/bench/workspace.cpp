@@ -18,7 +18,7 @@ Workspace::Workspace(Session& session, std::span<std::byte> source, std::span<st
       target_(target),
       expected_(plan_.slots()),
       writes_land_unaided_(session.peer.transport() == Transport::verbs ||
-                           (session.peer.transport() == Transport::shm && plan_.memory == Memory::pool)) {
+                           (session.peer.transport() == Transport::shm && plan_.memory != Memory::adopted)) {
   fill_pattern(source_, 0);
   std::memset(target_.data(), 0, target_.size());
   if (session.role == Role::server && plan_.is_read()) {

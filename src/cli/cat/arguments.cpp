@@ -2,6 +2,7 @@
 
 #include "cli/cat/command.hpp"
 #include "cli/commands.hpp"
+#include "cli/exposure.hpp"
 #include "cli/status.hpp"
 
 namespace yonder::cli {
@@ -20,6 +21,7 @@ void declare_cat(Command& program) {
                 "With --plain: the most bytes in one Send (default: 1MiB)");
   command.value("--timeout", "TIME", options->timeout, time_in(1ms, 24h), "For connecting (default: 10s)");
   command.flag("--crc", options->crc, "iwarp: put a CRC32C on every frame");
+  declare_exposure(command);
   command.runs([=] {
     if (options->listen.has_value() == options->address.has_value()) {
       throw UsageError("cat needs either a listener's address or --listen ADDRESS");

@@ -7,6 +7,7 @@
 #include "cli/admission.hpp"
 #include "cli/cat/managed_pipe.hpp"
 #include "cli/cat/plain_pipe.hpp"
+#include "cli/exposure.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/output.hpp"
 #include "cli/status.hpp"
@@ -32,7 +33,7 @@ Connection meet_peer(Context& context, const Options& options, const ConnectionO
 
 void carry_streams(const Options& options) {
   Streams streams;
-  Context context;
+  Context context(command_domain());
   const StopOnInterrupt stop(context);
   const std::size_t block_size = options.block_size.value_or(PlainPipe::default_block_size);
   ConnectionOptions connecting =

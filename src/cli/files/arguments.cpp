@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "cli/commands.hpp"
+#include "cli/exposure.hpp"
 #include "cli/files/command.hpp"
 #include "cli/status.hpp"
 
@@ -45,6 +46,7 @@ void declare_serve(Command& program) {
   command.value("--max-files", "COUNT", server.max_files, count_in(1, 1 << 24),
                 "The files that one client may hold (default: 16384)");
   command.value("--max-clients", "COUNT", server.max_clients, count_in(1, 16'384), "(default: 256)");
+  declare_exposure(command);
   command.runs([=] {
     if (!options->directory) throw UsageError("serve needs the directory to export");
     if (options->user && options->server.allow_root) throw UsageError("give --user or --as-root, not both");
@@ -95,6 +97,7 @@ void declare_fs(Command& program) {
   command.value("--timeout", "TIME", transport.timeout, files_timeout,
                 "For connecting, and for a server's silence (default: 30s)");
   command.flag("--privport", transport.reserved_port, "Connect from a port below 1024");
+  declare_exposure(command);
   command.runs([=] {
     check_fs_usage(*options);
     return files::run_fs(*options);

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/exposure.hpp"
 #include "cli/files/job.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/output.hpp"
@@ -109,7 +110,7 @@ void perform_to_the_end(Context& context, Job& job) {
 }  // namespace
 
 int run_fs(const FsOptions& options) {
-  Context context;
+  Context context(command_domain());
   const StopOnInterrupt stop(context);
   try {
     ninep::Client client = context.run(

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "cli/exposure.hpp"
 #include "cli/files/command.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/output.hpp"
@@ -39,7 +40,7 @@ void raise_to_hard_limit(decltype(RLIMIT_NOFILE) resource) {
 /// Linux takes only an IPv4 number, and cannot use shm.
 std::string mount_advice(const std::string& listening, const ninep::ServerOptions& options) {
   const Address address = Address::parse(listening);
-  const std::vector<SocketAddress> hosts = address.resolve();
+  const std::vector<SocketAddress> hosts = address.path.empty() ? address.resolve() : std::vector<SocketAddress>();
   const auto host = std::find_if(hosts.begin(), hosts.end(),
                                  [](const SocketAddress& each) { return !each.ipv6 || each.is_wildcard(); });
   if (address.transport == Transport::shm || host == hosts.end()) {
@@ -66,7 +67,7 @@ int run_serve(ServeOptions options) {
   umask(0);  // Clients apply their own.
   options.server.report = print_note;
 
-  Context context;
+  Context context(command_domain());
   const StopOnInterrupt stop(context);
   ninep::Server server(context, *options.directory, options.listen.to_string(), options.server);
   announce_listening(server.address());

@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "cli/commands.hpp"
+#include "cli/exposure.hpp"
 #include "cli/ping/command.hpp"
 #include "cli/status.hpp"
 
@@ -25,6 +26,7 @@ void declare_ping(Command& program) {
   command.flag("--crc", options->crc, "iwarp: put a CRC32C on every frame");
   command.flag("--verbose", options->verbose, "Print each round's text");
   command.flag("--json", options->json, "Print only the summary, as one object");
+  declare_exposure(command);
   command.runs([=] {
     if (options->listen.has_value() == options->address.has_value()) {
       throw UsageError("ping needs either a server's address or --listen ADDRESS");

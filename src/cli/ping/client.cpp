@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "cli/exposure.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/json.hpp"
 #include "cli/output.hpp"
@@ -29,7 +30,7 @@ class Client {
         text_(context.allocate(options.size)),
         echo_(context.allocate(options.size)),
         peer_(std::move(peer)),
-        server_(peer_.peer_address().to_string()),
+        server_(peer_.peer_name()),
         transport_(to_string(peer_.transport())) {}
 
   Task<> run() {
@@ -112,7 +113,7 @@ class Client {
 }  // namespace
 
 int run_client(const Options& options) {
-  Context context;
+  Context context(command_domain());
   const StopOnInterrupt stop(context);
   ConnectionOptions connecting = connection_options();
   connecting.connect_timeout = std::chrono::ceil<std::chrono::milliseconds>(options.timeout);

@@ -1,5 +1,6 @@
 #include <array>
 
+#include "cli/exposure.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/output.hpp"
 #include "cli/ping/command.hpp"
@@ -60,7 +61,7 @@ Task<> accept_clients(Context& context, Listener& listener, const Options& optio
 }  // namespace
 
 int run_server(const Options& options) {
-  Context context;
+  Context context(command_domain());
   const StopOnInterrupt stop(context);
   ListenOptions listening{.connection = connection_options(), .max_connections = max_clients};
   listening.connection.tuning.crc = options.crc;

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "cli/commands.hpp"
+#include "cli/exposure.hpp"
 #include "cli/recording/command.hpp"
 #include "cli/status.hpp"
 
@@ -15,7 +16,7 @@ using namespace std::chrono_literals;
 
 Address server_address(Text text) {
   Address address = parse_address(text, 0);
-  if (address.port == 0) throw UsageError(fmt::format("'{}' needs a port", text));
+  if (address.port == 0 && address.path.empty()) throw UsageError(fmt::format("'{}' needs a port", text));
   return address;
 }
 
@@ -60,6 +61,7 @@ void declare_tap(Command& program) {
   command.value("--depth", "COUNT", options->depth, count_in(1, 16'384), "Receives for each peer (default: 32)");
   command.value("--timeout", "TIME", options->timeout, time_in(1ms, 24h),
                 "For connecting to the server, and for closing (default: 10s)");
+  declare_exposure(command);
   command.runs([=] {
     check_tap(*options);
     return recording::run_tap(*options);
@@ -83,6 +85,7 @@ void declare_replay(Command& program) {
   command.value("--timeout", "TIME", options->timeout, time_in(1ms, 24h),
                 "For connecting, and for each message beyond its recorded wait (default: 10s)");
   command.flag("--json", options->json, "Print the result as one object");
+  declare_exposure(command);
   command.runs([=] {
     if (options->path.empty() || options->listen.has_value() == options->server.has_value()) {
       throw UsageError("replay needs a recording, and either a server's address or --listen ADDRESS");

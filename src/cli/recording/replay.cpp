@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cli/admission.hpp"
+#include "cli/exposure.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/json.hpp"
 #include "cli/output.hpp"
@@ -65,7 +66,7 @@ void report(const ReplayOptions& options, const Survey& survey, const Verdict& v
 }  // namespace
 
 int run_replay(const ReplayOptions& options) {
-  Context context;
+  Context context(command_domain());
   const StopOnInterrupt stop(context);
   const Survey found = survey(options);
   for (const std::string& note : found.notes) print_note(note);

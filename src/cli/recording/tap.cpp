@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "cli/admission.hpp"
+#include "cli/exposure.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/output.hpp"
 #include "cli/recording/command.hpp"
@@ -92,7 +93,7 @@ class Tap {
   }
 
   const TapOptions& options_;
-  Context context_;
+  Context context_{command_domain()};
   Listener listener_;
   Writer writer_;  ///< After the listener, so that a port in use does not cost an earlier recording.
   std::exception_ptr failure_;

@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "cli/commands.hpp"
+#include "cli/exposure.hpp"
 #include "cli/output.hpp"
 #include "cli/status.hpp"
 #include "cli/worker/bench.hpp"
@@ -31,6 +32,7 @@ void declare_comparison(Command command, bool scatter) {
                 "The initiator's core, and the target's and worker's");
   command.value("--timeout", "TIME", options->timeout, time_in(1ms, 24h), "For connecting (default: 10s)");
   command.flag("--json", options->json, "One object for each result, each on a line");
+  declare_exposure(command);
   command.runs([=] { return worker::run_bench(*options); });
 }
 
@@ -51,6 +53,7 @@ void declare_worker(Command& program) {
                 "Targets and initiators together (default: 1024)");
   command.value("--max-held", "SIZE", options->limits.max_held_bytes, size_in(1, std::uint64_t{1} << 40),
                 "Requests and answers that one connection may have waiting (default: 8M)");
+  declare_exposure(command);
   command.runs([=] {
     if (!options->listen) throw UsageError("worker needs --listen ADDRESS");
     worker::serve(*options, announce_listening);

@@ -7,6 +7,7 @@
 
 #include "cli/bench/command.hpp"
 #include "cli/bench/meter.hpp"
+#include "cli/exposure.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/json.hpp"
 #include "cli/output.hpp"
@@ -23,9 +24,9 @@ using bench::Meter;
 constexpr std::uint64_t most_bytes_in_flight = 256 << 20;
 
 /// The initiator's end, with both ways to the same memory.
-class Visitor {
+class Comparison {
  public:
-  Visitor(Context& context, Address server, const BenchOptions& options) : context_(context), options_(options) {
+  Comparison(Context& context, Address server, const BenchOptions& options) : context_(context), options_(options) {
     ConnectionOptions connecting;
     connecting.connect_timeout = std::chrono::ceil<std::chrono::milliseconds>(options.timeout);
     peer_ = finish(context, context.connect(server.to_string(), connecting));
@@ -36,7 +37,7 @@ class Visitor {
     const Remote remote = Remote::decode(next());
     const offload::Area area = offload::Area::decode(next());
     offload::Ticket ticket = offload::Ticket::decode(next());
-    ticket.worker = Address{peer_.transport(), server.host, Address::parse(ticket.worker).port}.to_string();
+    ticket.worker = worker_beside(server, peer_.transport(), Address::parse(ticket.worker).port).to_string();
     queue_ = finish(context, offload::Initiator(context, {connecting}).join(ticket).within(options.timeout));
 
     pointer_ = remote.slice(0, 8);
@@ -61,8 +62,9 @@ class Visitor {
                              "transport", "size", "pieces", "depth", "mean us", "p50 us", "p99 us", "ops/s"));
     }
     for (const std::uint64_t depth : {std::uint64_t{1}, deep}) {
-      if (plain_works) measure("rdma", options_.scatter ? &Visitor::write_pieces : &Visitor::add_and_write, depth);
-      measure("worker", options_.scatter ? &Visitor::scatter : &Visitor::append, depth);
+      if (plain_works)
+        measure("rdma", options_.scatter ? &Comparison::write_pieces : &Comparison::add_and_write, depth);
+      measure("worker", options_.scatter ? &Comparison::scatter : &Comparison::append, depth);
       if (deep == 1) break;
     }
     finish(context_, queue_.leave());
@@ -70,7 +72,7 @@ class Visitor {
   }
 
  private:
-  using Lane = Task<> (Visitor::*)(Meter&);
+  using Lane = Task<> (Comparison::*)(Meter&);
 
   Task<> add_and_write(Meter& meter) {
     const std::uint64_t capacity = bench_data_size / options_.size * options_.size;
@@ -163,10 +165,10 @@ class Visitor {
   unsigned round_ = 0;
 };
 
-void visit(const Address& server, const BenchOptions& options) {
-  Context context;
+void run_client(const Address& server, const BenchOptions& options) {
+  Context context(command_domain());
   const StopOnInterrupt stop(context);
-  Visitor(context, server, options).run();
+  Comparison(context, server, options).run();
 }
 
 void check_sizes(const BenchOptions& options) {
@@ -191,13 +193,13 @@ int run_bench(const BenchOptions& options) {
     serve_bench(bench::pinned(*options.listen, options.transport), cpus.server, announce_listening);
   } else if (options.address) {
     if (options.cpus) pin_to(cpus.client);
-    visit(bench::pinned(*options.address, options.transport), options);
+    run_client(bench::pinned(*options.address, options.transport), options);
   } else {
     const ServerProcess server(cpus.server, [&](const ServerProcess::Ready& ready) {
       serve_bench(bench::local_address(options.transport), cpus.server, ready);
     });
     pin_to(cpus.client);
-    visit(Address::parse(server.address()), options);
+    run_client(Address::parse(server.address()), options);
   }
   return exit_done;
 }

@@ -34,5 +34,7 @@ int run_bench(const BenchOptions& options);
 /// Starts a worker's process on `cpu`, and is its target until Ctrl-C. Each client is sent a Remote and an Area for
 /// the same memory, and a Ticket.
 void serve_bench(const Address& address, unsigned cpu, const ServerProcess::Ready& ready);
+/// Where that server's worker is: on a port of its host, or at a socket file next to its own.
+Address worker_beside(const Address& server, std::optional<Transport> transport, std::uint16_t port);
 
 }  // namespace yonder::cli::worker

@@ -1,5 +1,9 @@
-#include <algorithm>
+#include <unistd.h>
 
+#include <algorithm>
+#include <memory>
+
+#include "cli/exposure.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/output.hpp"
 #include "cli/worker/bench.hpp"
@@ -40,14 +44,22 @@ Task<> host_clients(Context& context, offload::Target& target, Listener& listene
 
 }  // namespace
 
+Address worker_beside(const Address& server, std::optional<Transport> transport, std::uint16_t port) {
+  if (server.path.empty()) return {transport, server.host, port};
+  return {Transport::shm, "", 0, server.path + ".w"};
+}
+
 void serve_bench(const Address& address, unsigned cpu, const ServerProcess::Ready& ready) {
   Options beside;
-  beside.listen = Address{{}, address.host, 0};
+  beside.listen = worker_beside(address, {}, 0);
   const ServerProcess worker(cpu, [&](const ServerProcess::Ready& started) { serve(beside, started); });
   Address way = Address::parse(worker.address());
-  if (way.resolve().front().is_wildcard()) way.host = "127.0.0.1";
+  // The worker is ended by SIGKILL, so it cannot remove its socket file.
+  const std::unique_ptr<const char, int (*)(const char*)> socket_file(way.path.empty() ? nullptr : way.path.c_str(),
+                                                                      unlink);
+  if (way.path.empty() && way.resolve().front().is_wildcard()) way.host = "127.0.0.1";
 
-  Context context;
+  Context context(command_domain());
   const StopOnInterrupt stop(context);
   offload::Target target = finish(context, offload::Target::init(context, way.to_string(), 1));
   ListenOptions listening{.max_connections = most_bench_clients};

@@ -1,11 +1,12 @@
 #include "cli/worker/command.hpp"
 
+#include "cli/exposure.hpp"
 #include "cli/interrupt.hpp"
 
 namespace yonder::cli::worker {
 
 void serve(const Options& options, const std::function<void(std::string_view)>& ready) {
-  Context context;
+  Context context(command_domain());
   const StopOnInterrupt stop(context);
   const std::string advertised = options.advertise ? options.advertise->to_string() : "";
   offload::WorkerOptions settings = options.limits;

@@ -16,7 +16,7 @@ Error released_error() noexcept {
 
 }  // namespace
 
-Extent::Extent(rdma::MemoryRegion region) : bytes_(region.bytes()), writable_(true) {
+Extent::Extent(rdma::MemoryRegion region, bool writable) : bytes_(region.bytes()), writable_(writable) {
   regions_[0] = std::move(region);
   note_key(0);
 }

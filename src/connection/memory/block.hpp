@@ -26,7 +26,7 @@ class Extent {
  public:
   Extent(std::span<std::byte> bytes, bool writable) noexcept : bytes_(bytes), writable_(writable) {}
   /// Memory of the soft device.
-  explicit Extent(rdma::MemoryRegion region);
+  explicit Extent(rdma::MemoryRegion region, bool writable = true);
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
   [[nodiscard]] bool writable() const noexcept { return writable_; }

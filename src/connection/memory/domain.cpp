@@ -2,6 +2,7 @@
 #include "base/per_process.hpp"
 #include "connection/loop/context_state.hpp"
 #include "connection/memory/grant_state.hpp"
+#include "rdma/registration.hpp"
 
 namespace yonder {
 namespace {
@@ -92,6 +93,14 @@ class Revoke final : public detail::OperationState, private detail::Resident {
   Timer recheck_ = Timer::calling<&Revoke::look>(this);
 };
 
+Buffer adoption_of(std::unique_ptr<detail::Extent> extent, std::shared_ptr<DomainState> domain) {
+  auto* block = new detail::Block;
+  block->references = block->handles = 1;
+  block->extent = extent.release();
+  block->domain = std::move(domain);
+  return Internals::buffer(block, block->extent->bytes().data(), block->extent->bytes().size());
+}
+
 }  // namespace
 
 Domain::Domain(const DomainOptions& options) : state_(make_owned_here<DomainState>(options)) {}
@@ -113,12 +122,15 @@ Buffer Domain::adopt(std::span<std::byte> memory, const AdoptOptions& options) c
   if (memory.empty()) return {};
   if (memory.data() == nullptr)
     throw make_error(Errc::invalid_argument, "cannot adopt {} bytes at a null pointer", memory.size());
-  auto extent = std::make_unique<detail::Extent>(memory, !options.read_only);
-  auto* block = new detail::Block;
-  block->references = block->handles = 1;
-  block->extent = extent.release();
-  block->domain = state_;
-  return Internals::buffer(block, memory.data(), memory.size());
+  return adoption_of(std::make_unique<detail::Extent>(memory, !options.read_only), state_);
+}
+
+Buffer Domain::adopt_file(int descriptor, std::uint64_t offset, std::size_t size,
+                          const AdoptOptions& options) const {
+  if (size == 0) return {};
+  rdma::MemoryRegion region = rdma::map_file(
+      state_->soft.protection, {descriptor, offset, size, !options.read_only, options.allow_unsealed});
+  return adoption_of(std::make_unique<detail::Extent>(std::move(region), !options.read_only), state_);
 }
 
 Buffer Domain::adopt(std::span<const std::byte> memory, const AdoptOptions& options) const {

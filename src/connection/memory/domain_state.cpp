@@ -6,7 +6,11 @@
 namespace yonder::detail {
 
 DomainState::DomainState(const DomainOptions& options)
-    : grants_(options.grants), pool(use_of(rdma::Device::soft()), options), servers_(serve_statistics(options)) {}
+    : exposed_to_other_users(options.expose_pool_to_other_users),
+      grants_(options.grants),
+      soft(use_of(rdma::Device::soft())),
+      pool(soft, options),
+      servers_(serve_statistics(options)) {}
 
 const DeviceUse& DomainState::use_of(const rdma::Device& device) {
   for (const DeviceUse& use : devices_) {
@@ -27,7 +31,7 @@ const DeviceUse& DomainState::connect_through(const rdma::Device& device) {
 
 Remote DomainState::heartbeat_on(const DeviceUse& use) {
   const std::lock_guard lock(mutex_);
-  if (!heartbeat_) heartbeat_.emplace(devices_.front());
+  if (!heartbeat_) heartbeat_.emplace(soft);
   return heartbeat_->open_on(use);
 }
 

@@ -50,6 +50,7 @@ class DomainState {
   bool post_here(Function<>& function);
 
   const Origin origin;
+  const bool exposed_to_other_users;
 
  private:
   const DeviceUse& use_of(const rdma::Device& device);
@@ -63,6 +64,7 @@ class DomainState {
   List<Mailbox, Mailbox> contexts_;
 
  public:
+  const DeviceUse& soft;
   Pool pool;
 
  private:

@@ -1,6 +1,9 @@
 #include "connection/memory/grant_state.hpp"
 
+#include <thread>
+
 #include "base/bytes.hpp"
+#include "base/clock.hpp"
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "base/writable.hpp"
@@ -37,10 +40,20 @@ GrantState::~GrantState() {
     leave_alone(keys_.release());
   } else if (!try_revoke()) {
     Block& block = *Internals::block(buffer_);
-    // Adopted pool memory is the caller's to keep alive.
-    if (!block.adopted()) domain_->pool.keep_aside(block, std::move(keys_));
+    block.adopted() ? wait_for_writer() : domain_->pool.keep_aside(block, std::move(keys_));
     let_go();
   }
+}
+
+/// A shm peer is inside an adopted file, which is the caller's and so cannot be kept aside.
+void GrantState::wait_for_writer() noexcept {
+  for (const auto deadline = Clock::now() + std::chrono::seconds(1); Clock::now() < deadline;) {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    if (keys_->idle()) return;
+  }
+  log::write(log::Area::memory, log::Level::error,
+             "a stopped peer is inside adopted memory whose grant has ended, and may yet finish one write there; "
+             "keep such a grant until its revoke succeeds");
 }
 
 void GrantState::claim_atomics(std::uint32_t kind) {

@@ -28,6 +28,7 @@ class GrantState {
  private:
   void claim_atomics(std::uint32_t kind);
   std::uint32_t choose_atomic_kind(const std::vector<const DeviceUse*>& devices) const;
+  void wait_for_writer() noexcept;
   void let_go() noexcept;
 
   std::shared_ptr<DomainState> domain_;

@@ -32,7 +32,7 @@ class Dial final : public ValuedOperation<Connection>, private Recipient, privat
       : ValuedOperation(&context) {
     try {
       address_ = Address::parse(text);
-      if (address_.port == 0)
+      if (address_.port == 0 && address_.path.empty())
         throw make_error(Errc::invalid_argument, "cannot connect to '{}': port 0 is only for listening",
                          printable(text));
       if (address_.transport == Transport::shm && !options.allow_shm) {
@@ -65,6 +65,7 @@ class Dial final : public ValuedOperation<Connection>, private Recipient, privat
     guarded([&] {
       tag_ = context_->dispatcher().add(*this);
       deadline_ = Clock::now() + settings_->options.connect_timeout;
+      if (!address_.path.empty()) return plan({address_of_socket_file});
       if (const auto numeric = resolve_numeric(address_)) return plan(*numeric);
       context_->set_timer(lookup_timer_, deadline_);
       lookup_.emplace(*context_, address_, [this](const Result<std::vector<SocketAddress>>& found) {
@@ -105,6 +106,8 @@ class Dial final : public ValuedOperation<Connection>, private Recipient, privat
     while (!ended()) {
       try {
         rdma::RouteOptions route = settings_->route;
+        route.socket_path = address_.path;
+        route.expose_pool_to_other_users = Internals::state(context_->domain())->exposed_to_other_users;
         route.timeout = time_for_attempt();
         if (!address_.transport)
           route.timeout = std::min(route.timeout / 2 + milliseconds(1), longest_verbs_attempt);

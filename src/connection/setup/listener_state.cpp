@@ -2,6 +2,7 @@
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "base/socket_address.hpp"
 
 namespace yonder::detail {
 namespace {
@@ -106,7 +107,8 @@ ListenerState::~ListenerState() {
 
 void ListenerState::listen(const Address& wanted) {
   address = wanted;
-  const std::vector<SocketAddress> hosts = wanted.resolve();
+  const std::vector<SocketAddress> hosts =
+      wanted.path.empty() ? wanted.resolve() : std::vector{address_of_socket_file};
   if (wanted.transport == Transport::shm && !settings_->options.allow_shm) {
     throw Error(Errc::invalid_argument, "the address asks for shm, but the option allow_shm is off");
   }
@@ -129,8 +131,10 @@ void ListenerState::listen(const Address& wanted) {
 }
 
 void ListenerState::listen_on(Transport transport, const std::vector<SocketAddress>& hosts) {
-  const rdma::ListenOptions options{options_.backlog, options_.max_handshakes, options_.handshake_timeout,
-                                    settings_->route.device, settings_->route.tuning};
+  rdma::ListenOptions options{options_.backlog, options_.max_handshakes, options_.handshake_timeout,
+                              settings_->route.device, settings_->route.tuning};
+  options.socket_path = address.path;
+  options.expose_pool_to_other_users = Internals::state(context_.domain())->exposed_to_other_users;
   const std::size_t before = listeners_.size();
   for (SocketAddress host : hosts) {
     const bool last_chance = listeners_.size() == before && host == hosts.back();

@@ -173,14 +173,15 @@ class Dialer final : public soft::Dialer {
   std::vector<std::byte> so_far_;
 };
 
-ListeningSocket listen(const SocketAddress& address) {
+ListeningSocket listen(const SocketAddress& address, const rdma::ListenOptions& /*options*/) {
   ListeningSocket listening{bind_port(address), {}, address};
   start_listening(listening.socket);
   listening.address.port = local_address_of(listening.socket).port;
   return listening;
 }
 
-std::shared_ptr<soft::Request> read_request(Descriptor& socket, std::vector<std::byte>& so_far) {
+std::shared_ptr<soft::Request> read_request(Descriptor& socket, std::vector<std::byte>& so_far,
+                                            const rdma::ListenOptions& /*options*/) {
   std::optional<StartFrame> frame = read_frame(socket, so_far, false);
   if (!frame) return nullptr;
   const bool markers = frame->markers;

@@ -15,8 +15,11 @@ Arena::Segment::Segment(Arena& arena, std::uint64_t offset, std::size_t size)
       range_(Ranges{{offset, size}}.extract(offset)),
       mapping_(arena.file_ ? Mapping(arena.file_, offset, size) : Mapping(size)) {}
 
+Arena::Segment::Segment(Arena& arena, FileRange range)
+    : adopted(std::move(range)), arena_(arena), mapping_(adopted) {}
+
 Arena::Segment::~Segment() {
-  arena_.punch(offset(), bytes().size());
+  if (range_) arena_.punch(offset(), bytes().size());
   const std::lock_guard lock(arena_.mutex_);
   arena_.by_address_.erase(address_of(bytes().data()));
   arena_.quarantined_.insert(std::move(range_));
@@ -88,6 +91,13 @@ std::shared_ptr<Arena::Segment> Arena::allocate(std::size_t size) {
   range->second = offset - range->first;
   if (range->second == 0) free_.erase(range);
   free_.merge(above);
+  by_address_[address_of(segment->bytes().data())] = segment;
+  return segment;
+}
+
+std::shared_ptr<Arena::Segment> Arena::adopt(FileRange range) {
+  auto segment = std::make_shared<Segment>(*this, std::move(range));
+  const std::lock_guard lock(mutex_);
   by_address_[address_of(segment->bytes().data())] = segment;
   return segment;
 }

@@ -11,7 +11,7 @@ namespace yonder::soft {
 
 /// The memory of one protection domain, in one sparse memfd. A shm peer gets that file once, and can then map any
 /// later segment with no help. A freed range of the file is used again only when no peer can still write to it.
-/// Thread-safe. The arena outlives its segments.
+/// The files that the application adopts are segments too. Thread-safe. The arena outlives its segments.
 class Arena {
   /// Lengths by offset.
   using Ranges = std::map<std::uint64_t, std::uint64_t>;
@@ -24,15 +24,18 @@ class Arena {
   class Segment {
    public:
     Segment(Arena& arena, std::uint64_t offset, std::size_t size);
+    Segment(Arena& arena, FileRange range);
     Segment(const Segment&) = delete;
     Segment& operator=(const Segment&) = delete;
     ~Segment();
 
     [[nodiscard]] std::span<std::byte> bytes() const noexcept { return mapping_.bytes(); }
+    /// In the arena's file, so not for an adopted one.
     [[nodiscard]] std::uint64_t offset() const noexcept { return range_.key(); }
 
     /// Of the region that allocated it. That sets it before anything else can know of the memory.
     std::uint32_t key = 0;
+    const FileRange adopted{};  ///< It has no file for the arena's own memory.
 
    private:
     Arena& arena_;
@@ -45,6 +48,7 @@ class Arena {
   Arena(Descriptor file, std::function<bool()> has_late_writer);
 
   std::shared_ptr<Segment> allocate(std::size_t size);
+  std::shared_ptr<Segment> adopt(FileRange range);
   /// The segment that holds all of `memory`, if any.
   std::shared_ptr<Segment> find(std::span<const std::byte> memory);
   /// Punches free ranges again, since a peer's access that races with a free makes the kernel refill them. It does

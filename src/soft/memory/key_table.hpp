@@ -20,13 +20,16 @@ struct KeyFields {
   std::uint64_t host = 0;  ///< Where it is in the owner's process.
   /// The rights in the low byte; above them a window's queue pair, or 0 for a region.
   std::uint64_t rights = 0;
-  /// Where it is in the arena, and the segment around it. The length is 0 for the caller's own memory.
+  /// Where it is in the arena, and the segment around it. The length is 0 for the caller's own memory, and for an
+  /// adopted file, where the offset is from the start of the segment.
   std::uint64_t arena_offset = 0;
   std::uint64_t segment_length = 0;
   std::uint32_t segment_page = 0;  ///< Its offset, in `Arena::unit`.
   /// Of the region that allocated the segment, or 0 in that region's own entry. Peers unmap the segment once that
   /// key is withdrawn.
   std::uint32_t segment_key = 0;
+
+  [[nodiscard]] bool in_adopted_file() const noexcept { return segment_length == 0 && segment_key != 0; }
 };
 
 /// Tells whether a key that was looked up is still live.

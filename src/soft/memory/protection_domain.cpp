@@ -82,10 +82,13 @@ class ProtectionDomain::Region final : public device::Region {
     address = start;
     fields = {start, memory.size(), address_of(memory.data()), static_cast<std::uint64_t>(access)};
     if (segment_) {
-      fields.segment_page = static_cast<std::uint32_t>(segment_->offset() / Arena::unit);
       fields.segment_key = segment_->key;
+      fields.arena_offset = fields.host - address_of(segment_->bytes().data());
+    }
+    if (segment_ && !segment_->adopted.file) {
+      fields.segment_page = static_cast<std::uint32_t>(segment_->offset() / Arena::unit);
       fields.segment_length = segment_->bytes().size();
-      fields.arena_offset = segment_->offset() + (fields.host - address_of(segment_->bytes().data()));
+      fields.arena_offset += segment_->offset();
     }
     const std::lock_guard lock(domain->mutex_);
     local_key = remote_key = domain->issuer_.issue(fields);
@@ -169,6 +172,21 @@ std::shared_ptr<device::Region> ProtectionDomain::allocate(std::size_t size, Acc
   return std::make_shared<Region>(shared_from_this(), segment, memory, access, address_of(memory.data()));
 }
 
+std::shared_ptr<device::Region> ProtectionDomain::map_file(const device::AdoptedFile& file) {
+  const auto segment = arena_.adopt(open_adopted_file(file));
+  const auto memory = segment->bytes().subspan(file.offset - segment->adopted.offset, file.size);
+  return std::make_shared<Region>(shared_from_this(), segment, memory,
+                                  file.writable ? Access::local_write : Access::none, address_of(memory.data()));
+}
+
+std::shared_ptr<Arena::Segment> ProtectionDomain::find_adopted_file(std::uint32_t segment_key) noexcept {
+  KeyView view;
+  if (!keys().load(segment_key, view)) return nullptr;
+  auto segment = arena_.find({pointer_to(view.host), view.length});
+  const std::lock_guard lock(mutex_);
+  return segment && segment->adopted.file && segment->key == segment_key ? std::move(segment) : nullptr;
+}
+
 std::shared_ptr<device::Window> ProtectionDomain::create_window() {
   return std::make_shared<Window>(shared_from_this());
 }
@@ -201,7 +219,7 @@ void ProtectionDomain::bind(device::Window& any_window, device::Region& any_regi
   window.key = issuer_.issue(fields);
   window.bound = true;
   window.user = user;
-  if (fields.segment_length == 0 || !lets_peers_change(fields.rights)) window.user.peer.reset();
+  if (fields.segment_key == 0 || !lets_peers_change(fields.rights)) window.user.peer.reset();
   region.windows.push_back(window);
 }
 

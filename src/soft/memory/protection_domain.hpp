@@ -53,6 +53,10 @@ class ProtectionDomain final : public device::ProtectionDomain,
   std::shared_ptr<device::AddressHandle> create_address_handle(const rdma::Endpoint& peer, const rdma::Path& path,
                                                                const Tuning& tuning) override;
 
+  std::shared_ptr<device::Region> map_file(const device::AdoptedFile& file);
+  /// Null unless the key is live and is the `segment_key` of one.
+  std::shared_ptr<Arena::Segment> find_adopted_file(std::uint32_t segment_key) noexcept;
+
   void bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
             const KeyUser& user);
   /// The caller holds the lock of the window's queue pair, so no other thread can be using the key.

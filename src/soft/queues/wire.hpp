@@ -8,6 +8,7 @@
 #include "soft/fault.hpp"
 #include "soft/memory/protection_domain.hpp"
 #include "soft/progress/reactor.hpp"
+#include "soft/setup/unix_socket.hpp"
 
 namespace yonder::soft {
 
@@ -88,13 +89,15 @@ struct ListeningSocket {
   Descriptor socket;
   Descriptor reservation;  ///< Keeps a port number taken, if the socket does not.
   SocketAddress address;
+  std::unique_ptr<SocketFile> file{};
 };
 
 struct Protocol {
-  ListeningSocket (*listen)(const SocketAddress& address);
+  ListeningSocket (*listen)(const SocketAddress& address, const rdma::ListenOptions& options);
   /// Reads from a new peer. It returns null until the request is whole, then takes the socket. It throws to drop
   /// it.
-  std::shared_ptr<Request> (*read_request)(Descriptor& socket, std::vector<std::byte>& so_far);
+  std::shared_ptr<Request> (*read_request)(Descriptor& socket, std::vector<std::byte>& so_far,
+                                           const rdma::ListenOptions& options);
   std::unique_ptr<Dialer> (*dial)(QueuePair& pair, const rdma::RouteOptions& route,
                                   const rdma::ConnectOptions& options);
 };

@@ -56,7 +56,7 @@ class Acceptor final : public Source {
     void on_ready(std::uint32_t /*events*/) noexcept override {
       try {
         unwatch();
-        const auto request = acceptor_.protocol_.read_request(socket_, so_far_);
+        const auto request = acceptor_.protocol_.read_request(socket_, so_far_, acceptor_.options_);
         if (!request) return watch(socket_, EPOLLIN);
         refusal_ ? request->reject(as_bytes(refusal_->what())) : acceptor_.take_(request);
       } catch (...) {
@@ -187,7 +187,7 @@ std::unique_ptr<Source> create_acceptor(Reactor& reactor, const Protocol& protoc
 std::shared_ptr<device::Listener> create_listener(std::shared_ptr<Reactor> reactor, const Protocol& protocol,
                                                   const SocketAddress& address, std::uint64_t tag,
                                                   const rdma::ListenOptions& options) {
-  return std::make_shared<Listener>(std::move(reactor), protocol, protocol.listen(address), tag, options);
+  return std::make_shared<Listener>(std::move(reactor), protocol, protocol.listen(address, options), tag, options);
 }
 
 }  // namespace yonder::soft

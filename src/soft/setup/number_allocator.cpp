@@ -14,7 +14,7 @@ SharedPort::SharedPort(Reactor& reactor, const SocketAddress& listening, std::op
     if (only && only != wire) continue;
     ListeningSocket socket;
     try {
-      socket = protocol_of(wire).listen(bound);
+      socket = protocol_of(wire).listen(bound, {});
     } catch (const Error& error) {
       if (only || wire != Transport::shm || !forbids_shared_memory(error)) throw;
       log::write(log::Area::connection, log::Level::warn, "not listening on shm: {}", error.what());

@@ -1,7 +1,6 @@
 #include "soft/shm/handshake.hpp"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -9,23 +8,16 @@
 #include "base/errors.hpp"
 #include "base/socket_address.hpp"
 #include "soft/setup/socket.hpp"
+#include "soft/setup/unix_socket.hpp"
 #include "soft/shm/hello.hpp"
 #include "soft/shm/wire.hpp"
 
 namespace yonder::soft::shm {
 namespace {
 
-struct AbstractName {
-  explicit AbstractName(const SocketAddress& address) {
-    const std::string text = "yonder/" + address.to_string();
-    text.copy(&name.sun_path[1], text.size());
-    length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + text.size());
-  }
-  [[nodiscard]] const sockaddr* get() const noexcept { return reinterpret_cast<const sockaddr*>(&name); }
-
-  sockaddr_un name{AF_UNIX, {}};
-  socklen_t length;
-};
+UnixAddress abstract_name(const SocketAddress& address) {
+  return UnixAddress(std::string(1, '\0') + "yonder/" + address.to_string());
+}
 
 /// The source address that the kernel picks for a destination equals it only if it is one of this host's.
 bool is_local(SocketAddress address) {
@@ -45,16 +37,25 @@ bool stands_for_others(uid_t uid) {
   return count != 0xffff'ffff;
 }
 
-ucred require_own_user(const Descriptor& socket) {
+struct PeerIdentity {
+  pid_t process;
+  bool own_user;
+};
+
+/// Throws unless the peer's user may see our memory. An abstract name has no permissions, so only a socket file can
+/// be opened to others. `options` are a route's or a listener's.
+template <class Options>
+PeerIdentity check_user(const Descriptor& socket, const Options& options) {
   ucred peer{};
   socklen_t size = sizeof(peer);
   if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
     throw system_error("cannot identify the peer");
-  if (peer.uid != geteuid() || stands_for_others(peer.uid)) {
-    throw make_error(Errc::unsupported, "the two processes run as different users (uid {} and {})", geteuid(),
-                     peer.uid);
+  const bool own_user = peer.uid == geteuid() && !stands_for_others(peer.uid);
+  if (!own_user && (options.socket_path.empty() || !options.expose_pool_to_other_users)) {
+    throw make_error(Errc::unsupported, "the two processes run as different users (uid {} and {}){}", geteuid(),
+                     peer.uid, options.socket_path.empty() ? "" : "; both need expose_pool_to_other_users");
   }
-  return peer;
+  return {peer.pid, own_user};
 }
 
 /// Like "process 4242 (python3)". A process chooses its own name, so that is untrusted text.
@@ -81,9 +82,10 @@ Hello make_hello(Hello::Type type, QueuePair& pair, Bytes private_data) {
 /// The peer can use our keys as soon as it has them, so the domain learns of it before they are sent.
 class PendingSession {
  public:
-  PendingSession(QueuePair& pair, Descriptor socket, const Descriptor& lanes, bool connecting)
+  PendingSession(QueuePair& pair, Descriptor socket, const Descriptor& lanes, bool connecting, bool own_user)
       : pair_(pair), session_(std::make_shared<Session>(std::move(socket), lanes, connecting)) {
     session_->light = has_barrier(Reach::host);
+    session_->files.start(pair.domain(), own_user);
     pair.domain().add_peer(session_);
   }
   PendingSession(const PendingSession&) = delete;
@@ -97,8 +99,8 @@ class PendingSession {
   [[nodiscard]] const Descriptor& socket() const noexcept { return session_->socket; }
 
   std::unique_ptr<soft::Wire> make_wire(const Hello& theirs, std::vector<Descriptor>& files) {
-    return std::make_unique<Wire>(pair_, session_, PeerMemory(files[0], std::move(files[1])), theirs.queue_pair,
-                                  session_->light && theirs.has_barrier);
+    return std::make_unique<Wire>(pair_, session_, PeerMemory(files[0], std::move(files[1]), session_->files),
+                                  theirs.queue_pair, session_->light && theirs.has_barrier);
   }
   /// The wire ends the session from now on.
   void complete() noexcept { session_.reset(); }
@@ -110,12 +112,15 @@ class PendingSession {
 
 class Request final : public soft::Request {
  public:
-  Request(Descriptor socket, Hello hello, std::vector<Descriptor> files, std::string process)
-      : socket_(std::move(socket)), hello_(std::move(hello)), files_(std::move(files)) {
+  Request(Descriptor socket, Hello hello, std::vector<Descriptor> files, PeerIdentity identity)
+      : socket_(std::move(socket)),
+        hello_(std::move(hello)),
+        files_(std::move(files)),
+        own_user_(identity.own_user) {
     transport = Transport::shm;
     peer = local = hello_.destination;
     peer.port = 0;
-    peer_process = std::move(process);
+    peer_name = name_of_process(identity.process);
     private_data = std::move(hello_.data);
   }
   ~Request() override { reject({}); }
@@ -135,7 +140,7 @@ class Request final : public soft::Request {
       throw;
     }
     std::vector<Descriptor> files = std::move(files_);
-    PendingSession pending(pair, std::move(socket_), files[2], false);
+    PendingSession pending(pair, std::move(socket_), files[2], false, own_user_);
     auto wire = pending.make_wire(hello_, files);
     const std::array ours{pair.domain().key_file().get(), pair.domain().arena_file().get()};
     send_hello(pending.socket(), make_hello(Hello::Type::accept, pair, options.private_data), ours);
@@ -147,12 +152,16 @@ class Request final : public soft::Request {
   Descriptor socket_;
   Hello hello_;
   std::vector<Descriptor> files_;
+  bool own_user_;
 };
 
 class Dialer final : public soft::Dialer {
  public:
-  Dialer(QueuePair& pair, Bytes private_data)
-      : soft::Dialer(pair.reactor()), pair_(pair), hello_(make_hello(Hello::Type::request, pair, private_data)) {
+  Dialer(QueuePair& pair, rdma::RouteOptions route, Bytes private_data)
+      : soft::Dialer(pair.reactor()),
+        pair_(pair),
+        route_(std::move(route)),
+        hello_(make_hello(Hello::Type::request, pair, private_data)) {
     SocketAddress local = pair.peer;
     local.port = 0;
     pair.set_local_address(local);
@@ -182,28 +191,58 @@ class Dialer final : public soft::Dialer {
  private:
   void retry() noexcept { on_ready(0); }
 
+  /// Returns whether the attempt goes on, and else leaves the cause in errno.
+  bool try_socket(Descriptor& socket, const UnixAddress& name) {
+    if (connect(socket.get(), name.get(), name.length) == 0) {
+      send_request(std::move(socket));
+      return true;
+    }
+    if (errno != EAGAIN) return false;
+    reactor_.set_timer(retry_timer_, std::chrono::milliseconds(5));
+    return true;
+  }
+
+  void connect_to_file() {
+    Descriptor socket = open_socket(AF_UNIX, SOCK_SEQPACKET);
+    if (try_socket(socket, UnixAddress(route_.socket_path))) return;
+    const int cause = errno;
+    const auto failure = [&](Errc code, const char* why) { return Error(code, why, Scope::operation, cause); };
+    switch (cause) {
+      case ENOENT: throw failure(Errc::refused, "connection refused: there is no socket at that path");
+      case ECONNREFUSED: throw failure(Errc::refused, "connection refused: nothing listens at that path");
+      case EPROTOTYPE: throw failure(Errc::protocol, "the socket at that path is not yonder's");
+      case EACCES:
+        throw failure(Errc::system,
+                      "permission denied: check the path's folders; for different users, both need "
+                      "expose_pool_to_other_users");
+      default: throw system_error("cannot reach the listener", cause);
+    }
+  }
+
   /// Tries the listener on this very address, then those on every address.
   void connect_to_listener() {
+    if (!route_.socket_path.empty()) return connect_to_file();
     if (!is_local(pair_.peer)) throw Error(Errc::unreachable, "the address is not one of this host's");
     Descriptor socket = open_socket(AF_UNIX, SOCK_SEQPACKET);
     const SocketAddress wildcard{.port = pair_.peer.port, .ipv6 = pair_.peer.ipv6};
     for (const SocketAddress& address :
          {pair_.peer, wildcard, SocketAddress{.port = wildcard.port, .ipv6 = true}}) {
-      const AbstractName name(address);
-      if (connect(socket.get(), name.get(), name.length) == 0) return ask(std::move(socket));
-      if (errno == EAGAIN) return reactor_.set_timer(retry_timer_, std::chrono::milliseconds(5));
+      if (try_socket(socket, abstract_name(address))) return;
       if (errno != ECONNREFUSED) throw system_error("cannot reach the listener");
     }
     throw Error(Errc::refused, "connection refused: nothing on this host listens for shm on that port",
                 Scope::operation, ECONNREFUSED);
   }
 
-  void ask(Descriptor socket) {
-    require_own_user(socket);
+  void send_request(Descriptor socket) {
+    const bool own_user = check_user(socket, route_).own_user;
     const Descriptor lanes = create_shared_file("yonder-lanes", sizeof(Lanes));
-    const PendingSession& pending = pending_.emplace(pair_, std::move(socket), lanes, true);
+    const PendingSession& pending = pending_.emplace(pair_, std::move(socket), lanes, true, own_user);
     const std::array files{pair_.domain().key_file().get(), pair_.domain().arena_file().get(), lanes.get()};
-    send_hello(pending.socket(), hello_, files);
+    // A listener that declines at once may have hung up already, and its answer says why.
+    const std::vector<std::byte> request = hello_.encode();
+    if (!send_packet(pending.socket(), request, files) && errno != EPIPE && errno != ECONNRESET)
+      throw system_error("cannot send the handshake");
     watch(pending.socket(), EPOLLIN);
   }
 
@@ -223,37 +262,45 @@ class Dialer final : public soft::Dialer {
   }
 
   QueuePair& pair_;
+  const rdma::RouteOptions route_;
   Hello hello_;
   std::optional<PendingSession> pending_;
   Timer retry_timer_ = Timer::calling<&Dialer::retry>(this);
 };
 
-ListeningSocket listen(const SocketAddress& address) {
+ListeningSocket listen(const SocketAddress& address, const rdma::ListenOptions& options) {
   create_key_file();  // Throws if this process may have no shared memory.
   ListeningSocket listening{open_socket(AF_UNIX, SOCK_SEQPACKET), {}, address};
+  if (!options.socket_path.empty()) {
+    listening.file = std::make_unique<SocketFile>(listening.socket, options.socket_path);
+    if (options.expose_pool_to_other_users) listening.file->open_to_all_users();
+    return listening;
+  }
   if (address.port == 0) {
     listening.reservation = bind_port(address);
     listening.address.port = local_address_of(listening.reservation).port;
   } else if (!is_local(address)) {
     throw system_error("cannot bind the port", EADDRNOTAVAIL);
   }
-  const AbstractName name(listening.address);
+  const UnixAddress name = abstract_name(listening.address);
   if (bind(listening.socket.get(), name.get(), name.length) != 0) throw system_error("cannot bind the port");
   start_listening(listening.socket);
   return listening;
 }
 
-std::shared_ptr<soft::Request> read_request(Descriptor& socket, std::vector<std::byte>& /*so_far*/) {
+std::shared_ptr<soft::Request> read_request(Descriptor& socket, std::vector<std::byte>& /*so_far*/,
+                                            const rdma::ListenOptions& options) {
   try {
-    const ucred peer = require_own_user(socket);
+    const PeerIdentity peer = check_user(socket, options);
     std::vector<Descriptor> files;
     std::optional<Hello> hello = receive_hello(socket, files);
     if (!hello) return nullptr;
     if (hello->type != Hello::Type::request || files.size() != 3 || hello->data.size() > rdma::max_connect_data) {
       throw Error(Errc::protocol, "the request is malformed");
     }
-    return std::make_shared<Request>(std::move(socket), std::move(*hello), std::move(files),
-                                     name_of_process(peer.pid));
+    // Servers choose their clients by address, which another user must not be able to make up.
+    if (!options.socket_path.empty()) hello->destination = address_of_socket_file;
+    return std::make_shared<Request>(std::move(socket), std::move(*hello), std::move(files), peer);
   } catch (const Error& error) {
     send_refusal(socket, Hello::Type::decline, as_bytes(error.what()));
     throw;
@@ -266,7 +313,7 @@ std::unique_ptr<soft::Dialer> dial(QueuePair& pair, const rdma::RouteOptions& ro
     throw Error(Errc::unsupported, "shm has no source address or port, and one was asked for");
   }
   pair.domain().require_files();
-  return std::make_unique<Dialer>(pair, options.private_data);
+  return std::make_unique<Dialer>(pair, route, options.private_data);
 }
 
 }  // namespace

@@ -68,9 +68,23 @@ Hello Hello::decode(Bytes bytes) {
   return hello;
 }
 
-void send_hello(const Descriptor& socket, const Hello& hello, std::span<const int> files) {
-  std::vector<std::byte> bytes = hello.encode();
-  iovec content{bytes.data(), bytes.size()};
+std::array<std::byte, FileMessage::size> FileMessage::encode() const noexcept {
+  std::array<std::byte, size> bytes{};
+  Writer writer(bytes.data());
+  writer.put<1>(static_cast<std::uint8_t>(type)).put<4>(segment_key).put<8>(offset).put<8>(length);
+  writer.put<1>(writable ? 1 : 0);
+  return bytes;
+}
+
+std::optional<FileMessage> FileMessage::decode(Bytes bytes) noexcept {
+  if (bytes.size() != size) return {};
+  Reader reader(bytes.data());
+  return FileMessage{reader.get<Type, 1>(), reader.get<std::uint32_t>(), reader.get<std::uint64_t>(),
+                     reader.get<std::uint64_t>(), reader.get<std::uint8_t>() != 0};
+}
+
+bool send_packet(const Descriptor& socket, Bytes bytes, std::span<const int> files) noexcept {
+  iovec content{const_cast<std::byte*>(bytes.data()), bytes.size()};
   Attachment attachment;
   msghdr message{nullptr, 0, &content, 1, nullptr, 0, 0};
   if (!files.empty()) {
@@ -82,24 +96,33 @@ void send_hello(const Descriptor& socket, const Hello& hello, std::span<const in
     header->cmsg_type = SCM_RIGHTS;
     std::memcpy(CMSG_DATA(header), files.data(), files.size_bytes());
   }
-  if (sendmsg(socket.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0)
-    throw system_error("cannot send the handshake");
+  return sendmsg(socket.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+}
+
+Packet receive_packet(const Descriptor& socket, std::span<std::byte> room, std::vector<Descriptor>& files) {
+  iovec content{room.data(), room.size()};
+  Attachment attachment;
+  msghdr message{nullptr, 0, &content, 1, &attachment, sizeof(attachment), 0};
+  const ssize_t size = recvmsg(socket.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  if (size >= 0) take_files(message, files);
+  return {size, (message.msg_flags & MSG_CTRUNC) != 0};
+}
+
+void send_hello(const Descriptor& socket, const Hello& hello, std::span<const int> files) {
+  const std::vector<std::byte> bytes = hello.encode();
+  if (!send_packet(socket, bytes, files)) throw system_error("cannot send the handshake");
 }
 
 std::optional<Hello> receive_hello(const Descriptor& socket, std::vector<Descriptor>& files) {
   std::array<std::byte, 256> bytes{};
-  iovec content{bytes.data(), bytes.size()};
-  Attachment attachment;
-  msghdr message{nullptr, 0, &content, 1, &attachment, sizeof(attachment), 0};
-  ssize_t size = recvmsg(socket.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  Packet packet = receive_packet(socket, bytes, files);
   // A peer that answered without reading our request leaves this error in front of its answer.
-  if (size < 0 && errno == ECONNRESET) size = recvmsg(socket.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-  if (size < 0 && errno == EAGAIN) return {};
-  if (size < 0) throw system_error("cannot read the handshake");
-  take_files(message, files);
-  if (size == 0) throw Error(Errc::peer_lost, "the peer hung up during the handshake");
-  if ((message.msg_flags & MSG_CTRUNC) != 0) throw system_error("cannot receive the peer's shared memory", EMFILE);
-  return Hello::decode(std::span(bytes).first(static_cast<std::size_t>(size)));
+  if (packet.size < 0 && errno == ECONNRESET) packet = receive_packet(socket, bytes, files);
+  if (packet.size < 0 && errno == EAGAIN) return {};
+  if (packet.size < 0) throw system_error("cannot read the handshake");
+  if (packet.size == 0) throw Error(Errc::peer_lost, "the peer hung up during the handshake");
+  if (packet.files_lost) throw system_error("cannot receive the peer's shared memory", EMFILE);
+  return Hello::decode(std::span(bytes).first(static_cast<std::size_t>(packet.size)));
 }
 
 }  // namespace yonder::soft::shm

@@ -58,6 +58,34 @@ void MappingCache::detach(Domain& domain) noexcept {
 
 const KeyTable& MappingCache::keys_of(const Domain& domain) noexcept { return domain.keys_.as<KeyTable>(); }
 
+template <class Map>
+std::shared_ptr<const Mapping> MappingCache::insert(Entry entry, std::uint64_t size, Map map) {
+  for (const auto& [ids, any] : domains_) sweep(*any);
+  const std::uint64_t most_bytes = std::min(limits_.bytes, address_space_limit() / 2);
+  const auto full = [&] { return entries_.size() >= limits_.mappings || bytes_ + size > most_bytes; };
+  while (full() && evict_one()) continue;
+  over_limit_.store(full(), std::memory_order_relaxed);
+  std::shared_ptr<const Mapping> mapping;
+  for (std::size_t to_evict = 1; !mapping; to_evict *= 2) {
+    try {
+      mapping = std::make_shared<Mapping>(map());
+    } catch (const Error& error) {
+      // The application has taken more address space, or more mappings, than the limits leave it.
+      if (error.code() != Errc::out_of_memory || !evict_one()) throw;
+      for (std::size_t evicted = 1; evicted < to_evict && evict_one(); ++evicted) continue;
+    }
+  }
+
+  // An entry for a key that is gone already would wait for a sweep that may never come.
+  if (!keys_of(*entry.domain).is_live(entry.key)) return mapping;
+  entries_.reserve(std::bit_ceil(entries_.size() + 1));
+  entry.domain->indices_.emplace(entry.range, entries_.size());
+  entry.mapping = mapping;
+  entries_.push_back(std::move(entry));
+  bytes_ += mapping->bytes().size();
+  return mapping;
+}
+
 std::shared_ptr<const Mapping> MappingCache::map(Domain& domain, const KeyFields& fields,
                                                  std::uint32_t segment_key) {
   const Range range{fields.segment_page, fields.segment_length};
@@ -72,29 +100,20 @@ std::shared_ptr<const Mapping> MappingCache::map(Domain& domain, const KeyFields
   }
 
   check_shared_file(domain.arena_, offset, size);
-  for (const auto& [ids, any] : domains_) sweep(*any);
-  const std::uint64_t most_bytes = std::min(limits_.bytes, address_space_limit() / 2);
-  const auto full = [&] { return entries_.size() >= limits_.mappings || bytes_ + size > most_bytes; };
-  while (full() && evict_one()) continue;
-  over_limit_.store(full(), std::memory_order_relaxed);
-  std::shared_ptr<const Mapping> mapping;
-  for (std::size_t to_evict = 1; !mapping; to_evict *= 2) {
-    try {
-      mapping = std::make_shared<Mapping>(domain.arena_, offset, size);
-    } catch (const Error& error) {
-      // The application has taken more address space, or more mappings, than the limits leave it.
-      if (error.code() != Errc::out_of_memory || !evict_one()) throw;
-      for (std::size_t evicted = 1; evicted < to_evict && evict_one(); ++evicted) continue;
-    }
-  }
+  return insert({&domain, range, segment_key, nullptr}, size, [&] { return Mapping(domain.arena_, offset, size); });
+}
 
-  // An entry for a key that is gone already would wait for a sweep that may never come.
-  if (!keys_of(domain).is_live(segment_key)) return mapping;
-  entries_.reserve(std::bit_ceil(entries_.size() + 1));
-  domain.indices_.emplace(range, entries_.size());
-  entries_.push_back({&domain, range, segment_key, mapping});
-  bytes_ += size;
-  return mapping;
+std::shared_ptr<const Mapping> MappingCache::find_file(Domain& domain, std::uint32_t segment_key) {
+  const std::lock_guard lock(mutex_);
+  const auto known = domain.indices_.find({segment_key, 0});
+  return known == domain.indices_.end() ? nullptr : entries_[known->second].mapping;
+}
+
+void MappingCache::add_file(Domain& domain, std::uint32_t segment_key, const FileRange& range) {
+  const std::lock_guard lock(mutex_);
+  if (domain.indices_.contains({segment_key, 0})) return;
+  insert({&domain, {segment_key, 0}, segment_key, nullptr}, range.length,
+         [&] { return range.file ? Mapping(range) : Mapping(); });
 }
 
 void MappingCache::drop_freed(Domain& domain) noexcept {
@@ -130,7 +149,7 @@ void MappingCache::remove(std::size_t index) noexcept {
   moved.domain->indices_.find(moved.range)->second = index;
   const Entry& removed = entries_.back();
   removed.domain->indices_.erase(removed.range);
-  bytes_ -= removed.range.second;
+  bytes_ -= removed.mapping->bytes().size();
   entries_.pop_back();
 }
 

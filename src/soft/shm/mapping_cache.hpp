@@ -12,9 +12,9 @@
 
 namespace yonder::soft::shm {
 
-/// The segments of peers' arenas that this process has mapped. Connections to the same protection domain share
-/// them. A mapping lasts until its segment is freed, it is evicted, or the last such connection ends, and after
-/// that only while a caller holds it. Thread-safe.
+/// The segments of peers' arenas, and their adopted files, that this process has mapped. Connections to the same
+/// protection domain share them. A mapping lasts until its segment is freed, it is evicted, or the last such
+/// connection ends, and after that only while a caller holds it. Thread-safe.
 class MappingCache {
  public:
   struct Limits {
@@ -38,6 +38,10 @@ class MappingCache {
   /// The segment around `fields`, whose own key is `segment_key`. It exceeds the limits only if every other mapping
   /// is held by a caller.
   std::shared_ptr<const Mapping> map(Domain& domain, const KeyFields& fields, std::uint32_t segment_key);
+  /// An adopted file's mapping, or null if the file has to be asked for.
+  std::shared_ptr<const Mapping> find_file(Domain& domain, std::uint32_t segment_key);
+  /// Maps the file. Without one it keeps an empty mapping, so that the file is not asked for again and again.
+  void add_file(Domain& domain, std::uint32_t segment_key, const FileRange& range);
   /// Forgets the segments that the peer has freed.
   void drop_freed(Domain& domain) noexcept;
   /// Whether callers should hold no more than they must.
@@ -45,7 +49,7 @@ class MappingCache {
 
  private:
   using FileIds = std::array<std::uint64_t, 4>;
-  /// A segment's page and length.
+  /// A segment's page and length, or an adopted file's key and 0.
   using Range = std::pair<std::uint32_t, std::uint64_t>;
 
   struct Entry {
@@ -57,6 +61,8 @@ class MappingCache {
 
   void detach(Domain& domain) noexcept;
   // These run under the lock.
+  template <class Map>
+  std::shared_ptr<const Mapping> insert(Entry entry, std::uint64_t size, Map map);
   void sweep(Domain& domain) noexcept;
   bool evict_one() noexcept;
   void remove(std::size_t index) noexcept;

@@ -5,9 +5,20 @@
 #include "soft/memory/arena.hpp"
 
 namespace yonder::soft::shm {
+namespace {
 
-PeerMemory::PeerMemory(const Descriptor& keys, Descriptor arena, MappingCache& cache)
-    : cache_(&cache), domain_(cache.attach(keys, std::move(arena))), keys_(&MappingCache::keys_of(*domain_)) {}
+void log_mapping_failure() noexcept {
+  log::write(log::Area::shm, log::Level::warn, "cannot map the peer's memory, so the peer does the copying: {}",
+             current_error().what());
+}
+
+}  // namespace
+
+PeerMemory::PeerMemory(const Descriptor& keys, Descriptor arena, FileExchange& files, MappingCache& cache)
+    : files_(&files),
+      cache_(&cache),
+      domain_(cache.attach(keys, std::move(arena))),
+      keys_(&MappingCache::keys_of(*domain_)) {}
 
 void PeerMemory::sweep() noexcept {
   swept_at_ = keys_->segments_freed.load(std::memory_order_acquire);
@@ -23,16 +34,34 @@ void PeerMemory::sweep() noexcept {
   cache_->drop_freed(*domain_);
 }
 
-std::span<std::byte> PeerMemory::map_segment(std::uint32_t key) {
+void PeerMemory::take_file() noexcept {
+  const FileExchange::Reply reply = files_->take_reply();
+  if (!keys_->is_live(reply.segment_key)) return;
+  try {
+    try {
+      check_adopted_file(reply.range, reply.from_own_user);
+      cache_->add_file(*domain_, reply.segment_key, reply.range);
+    } catch (const Error&) {
+      log_mapping_failure();
+      cache_->add_file(*domain_, reply.segment_key, {});
+    }
+  } catch (...) {
+    log_mapping_failure();
+  }
+}
+
+const Mapping* PeerMemory::map_segment(std::uint32_t key) {
   const std::uint32_t segment_key = view_.segment_key == 0 ? key : view_.segment_key;
   for (const Held& held : held_) {
-    if (held.key == segment_key && held.mapping) return held.mapping->bytes();
+    if (held.key == segment_key && held.mapping) return held.mapping.get();
   }
   if (cache_->over_limit()) held_ = {};
-  Held& oldest = held_[next_held_++ % held_.size()];
+  Held& oldest = held_[next_held_ % held_.size()];
   oldest = {};
-  oldest = {segment_key, cache_->map(*domain_, view_, segment_key)};
-  return oldest.mapping->bytes();
+  oldest = {segment_key, view_.in_adopted_file() ? cache_->find_file(*domain_, segment_key)
+                                                 : cache_->map(*domain_, view_, segment_key)};
+  if (oldest.mapping) ++next_held_;
+  return oldest.mapping.get();
 }
 
 bool PeerMemory::load(std::uint32_t key) noexcept {
@@ -40,17 +69,23 @@ bool PeerMemory::load(std::uint32_t key) noexcept {
   drop_freed();
   if (!keys_->load(key, view_)) return false;
   start_ = nullptr;
-  if (view_.segment_length == 0) return true;
+  awaits_file_ = false;
+  if (view_.segment_length == 0 && !view_.in_adopted_file()) return true;
   try {
-    const std::span<std::byte> segment = map_segment(key);
+    const Mapping* segment = map_segment(key);
+    if (segment == nullptr) {
+      awaits_file_ = true;
+      files_->request(view_.segment_key);
+      return true;
+    }
+    const auto rights = static_cast<Access>(view_.rights);
     const std::uint64_t offset = view_.arena_offset - view_.segment_page * Arena::unit;
-    if (!within(offset, view_.length, segment.size())) return true;
-    start_ = segment.data() + offset;
-    if (view_.check(user_, view_.address, 0, Access::none) == Fault::none)
-      direct_rights_ = static_cast<Access>(view_.rights);
+    if (!within(offset, view_.length, segment->bytes().size()) || segment->bytes().empty()) return true;
+    if (!segment->writable() && (rights & (Access::write | Access::atomic)) != Access::none) return true;
+    start_ = segment->bytes().data() + offset;
+    if (view_.check(user_, view_.address, 0, Access::none) == Fault::none) direct_rights_ = rights;
   } catch (...) {
-    log::write(log::Area::shm, log::Level::warn, "cannot map the peer's memory, so the peer does the copying: {}",
-               current_error().what());
+    log_mapping_failure();
   }
   return true;
 }

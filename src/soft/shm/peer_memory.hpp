@@ -4,18 +4,21 @@
 #include <memory>
 
 #include "soft/memory/key_table.hpp"
+#include "soft/shm/file_exchange.hpp"
 #include "soft/shm/mapping_cache.hpp"
 
 namespace yonder::soft::shm {
 
-/// The peer's keys and arena, mapped here. Whatever the table says, pointers stay inside those mappings. A
-/// pointer is good until the next `look_up` or `drop_freed`.
+/// The peer's keys, arena and adopted files, mapped here. Whatever the table says, pointers stay inside those
+/// mappings. A pointer is good until the next `look_up` or `drop_freed`.
 class PeerMemory {
  public:
-  PeerMemory(const Descriptor& keys, Descriptor arena, MappingCache& cache = MappingCache::get());
+  /// `files` outlives this.
+  PeerMemory(const Descriptor& keys, Descriptor arena, FileExchange& files,
+             MappingCache& cache = MappingCache::get());
 
   /// Makes `view()` that of `key`, unless the key is not live.
-  bool look_up(std::uint32_t key) noexcept { return view_.is(key) || load(key); }
+  bool look_up(std::uint32_t key) noexcept { return (view_.is(key) && !awaits_file_) || load(key); }
   [[nodiscard]] const KeyView& view() const noexcept { return view_; }
 
   /// Whether the key's memory is mapped here. If not, only the peer can reach it.
@@ -45,6 +48,8 @@ class PeerMemory {
 
   /// Unmaps what the peer has freed. A change of key does this by itself; an idle connection has to call it.
   void drop_freed() noexcept {
+    if (files_->has_reply()) [[unlikely]]
+      take_file();
     if (keys_->segments_freed.load(std::memory_order_relaxed) != swept_at_) [[unlikely]]
       sweep();
   }
@@ -57,13 +62,17 @@ class PeerMemory {
   };
 
   [[gnu::noinline]] bool load(std::uint32_t key) noexcept;
-  std::span<std::byte> map_segment(std::uint32_t key);
+  /// Null if it is an adopted file that has to come first.
+  const Mapping* map_segment(std::uint32_t key);
+  void take_file() noexcept;
   void sweep() noexcept;
 
   KeyView view_;
   std::byte* start_ = nullptr;
   Access direct_rights_ = Access::none;
+  bool awaits_file_ = false;  ///< The view is of an adopted file that has not come yet.
   std::uint64_t user_ = 0;
+  FileExchange* files_;
   MappingCache* cache_;
   std::shared_ptr<MappingCache::Domain> domain_;
   const KeyTable* keys_;

@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "soft/setup/socket.hpp"
+#include "soft/shm/hello.hpp"
 
 namespace yonder::soft::shm {
 namespace {
@@ -31,10 +32,18 @@ void Session::wake_peer() const noexcept {
   send(socket.get(), "!", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-bool Session::drain() const noexcept {
-  char ignored = 0;
-  const ssize_t got = recv(socket.get(), &ignored, 1, MSG_DONTWAIT);
-  return got > 0 || (got < 0 && errno != ECONNRESET);
+bool Session::drain() noexcept {
+  std::array<std::byte, FileMessage::size> bytes{};
+  std::vector<Descriptor> attached;
+  try {
+    const ssize_t size = receive_packet(socket, bytes, attached).size;
+    if (size <= 0) return size < 0 && errno != ECONNRESET;
+    if (size == 1) return true;
+  } catch (const std::exception&) {
+    attached.clear();  // No memory to own the file, so its reply counts as a refusal.
+  }
+  files.on_message(bytes, attached.empty() ? Descriptor() : std::move(attached.front()));
+  return true;
 }
 
 void Session::end(std::uint32_t ended) noexcept {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "soft/memory/protection_domain.hpp"
+#include "soft/shm/file_exchange.hpp"
 #include "soft/shm/lane.hpp"
 
 namespace yonder::soft::shm {
@@ -9,7 +10,7 @@ namespace yonder::soft::shm {
 using Lanes = std::array<Lane, 2>;
 
 /// The socket and the lanes of one connection. It outlives the wire while the peer is inside a copy. The socket
-/// carries only wake-ups, and its end shows the peer's death.
+/// carries wake-ups and adopted files, and its end shows the peer's death.
 class Session final : public PeerWriter {
  public:
   Session(Descriptor peer_socket, const Descriptor& lanes, bool connecting);
@@ -19,12 +20,13 @@ class Session final : public PeerWriter {
   [[nodiscard]] bool gone() const noexcept override;
 
   void wake_peer() const noexcept;
-  /// Discards wake-ups, and returns whether the peer is still there.
-  [[nodiscard]] bool drain() const noexcept;
+  /// Takes one packet from the socket, and returns whether the peer is still there.
+  [[nodiscard]] bool drain() noexcept;
   /// Publishes `ended`. Afterwards the peer starts no access to our memory.
   void end(std::uint32_t ended) noexcept;
 
   const Descriptor socket;
+  FileExchange files{socket};
 
  private:
   Mapping mapping_;
