@@ -63,7 +63,7 @@ template <Opcode Which>
   if (connection.context.runs_elsewhere() || transfers.empty()) return nullptr;
   auto& transfer = transfers.peek<Transfer>();
   if constexpr (Which != Opcode::send) connection.aim(transfer.steps[0], *remote);
-  if (!transfer.steps.try_add_first(Which, flags, buffer, connection.device_number)) return nullptr;
+  if (!transfer.steps.try_add_first(Which, flags, buffer)) return nullptr;
   connection.attach(transfers.take<Transfer>());
   transfer.start = Internals::block(buffer)->adopted() ? Transfer::start_single<Which, true>
                                                        : Transfer::start_single<Which, false>;

@@ -35,7 +35,7 @@ struct FlowEnd {
   bool send(FlowEnd& peer, bool large) {
     const std::uint32_t size = 1 + left_to_send * 2'654'435'761U % (256U << left_to_send % 9);
     if (left_to_send == 0 || flow.credits() == 0) return false;
-    if (large && flow.may_stream(size)) {
+    if (large && flow.suits_stream(size) && flow.fits_stream_window(size)) {
       EXPECT_EQ(flow.on_streamed(size), std::exchange(streamed_bytes, streamed_bytes + size));
       post(peer, FlowControl::bare_header(Type::streamed), size);
     } else {

@@ -46,7 +46,7 @@ enum class Links : std::uint8_t { follow, keep };
 
 struct ClientOptions {
   /// A `message_size` of 0 picks 256 KiB. The server may lower it.
-  TransportOptions transport{.receive_depth = 8};
+  TransportOptions transport{.receive_depth = 12};
   /// A longer listing, or one of over 1 GiB, fails with `limit_reached`.
   std::uint32_t max_entries = 1 << 24;
 };

@@ -13,7 +13,7 @@ namespace {
 /// fits under the usual 8 MiB limit on locked memory.
 constexpr std::size_t managed_block_size = 256 << 10;
 constexpr std::size_t blocks_under_way = 8;
-constexpr std::size_t blocks_fetched_ahead = 8;
+constexpr std::size_t blocks_fetched_ahead = 16;  // Enough for 600 Mbit/s with a round trip of 50 ms.
 
 constexpr std::size_t word_size = 9;
 constexpr std::size_t longest_cause = 512;

@@ -93,7 +93,7 @@ void declare_fs(Command& program) {
   command.value("--export", "NAME", options->export_name, as_typed, "For a server that has several");
   command.value("--message-size", "SIZE", transport.message_size,
                 size_in(ninep::min_message_size, ninep::max_message_size), "The largest message (default: 256K)");
-  command.value("--requests", "COUNT", transport.receive_depth, count_in(1, 256), "In flight (default: 8)");
+  command.value("--requests", "COUNT", transport.receive_depth, count_in(1, 256), "In flight (default: 12)");
   command.value("--timeout", "TIME", transport.timeout, files_timeout,
                 "For connecting, and for a server's silence (default: 30s)");
   command.flag("--privport", transport.reserved_port, "Connect from a port below 1024");

@@ -57,10 +57,13 @@ class FlowControl {
   void spend(std::uint64_t messages) noexcept { credits_ -= messages; }
 
   /// Not behind a rendezvous: the stream would overtake the response to its Read, and have to be buffered.
-  [[nodiscard]] bool may_stream(std::uint64_t size) noexcept {
+  [[nodiscard]] bool suits_stream(std::uint64_t size) const noexcept {
+    return unread_ == 0 && size <= peer_stream_window_;
+  }
+  [[nodiscard]] bool fits_stream_window(std::uint64_t size) noexcept {
     for (; !streamed_.empty() && streamed_.front().number < returned_; streamed_.pop())
       stream_freed_ = streamed_.front().end;
-    return unread_ == 0 && size <= peer_stream_window_ - (stream_sent_ - stream_freed_);
+    return size <= peer_stream_window_ - (stream_sent_ - stream_freed_);
   }
   /// Before its credit is spent. Gives the message's place in the stream.
   std::uint64_t on_streamed(std::uint64_t size) noexcept {

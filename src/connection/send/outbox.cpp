@@ -27,6 +27,10 @@ Step protocol_step(device::Prefix header, std::span<std::byte> body, bool fenced
   return step;
 }
 
+/// A message waits this long, and two round trips, for room in the peer's stream window. It then goes as a
+/// rendezvous, which a peer that is itself waiting to send may yet take, or will complain of.
+constexpr std::chrono::milliseconds window_patience{2};
+
 std::span<const Step> memory_of(const Step& send) noexcept {
   return send.pieces > 0 ? std::span(&send + 1, send.pieces) : std::span(&send, 1);
 }
@@ -71,6 +75,7 @@ void Outbox::meet(const managed::Greeting& peer) {
 
 void Outbox::connect(device::DataPath& path) noexcept {
   queue_.connect(path);
+  shares_pool_ = path.shares_pool;
   move_to(Phase::open);
 }
 
@@ -85,6 +90,8 @@ void Outbox::on_backlog_change() noexcept {
 }
 
 void Outbox::start(Transfer& transfer) noexcept {
+  if (transfer.steps.size() == 1 && transfer.steps[0].owner != nullptr)
+    add_key(transfer.steps[0], transfer.steps[0].opcode, *block_of(transfer.steps[0]), memory_.device.number);
   const bool first = backlog_.size() == 0;
   allowance_ = copy_allowance;
   if (first && advance(transfer) == Progress::done) return;
@@ -147,8 +154,8 @@ Outbox::Progress Outbox::advance_step(Transfer& transfer, Step& step) {
     Internals::remote(transfer.grant) = {address_of(step.data), step.size, transfer.window->remote_key()};
     finish_step(transfer);
   } else if (!takes_whole(step.opcode, step.size)) {
-    if (send && !suits_stream(transfer, step)) return submit_rendezvous(transfer, step);
-    send ? submit_streamed(transfer, step) : submit_chunk(transfer, step);
+    if (send) return submit_large(transfer, step);
+    submit_chunk(transfer, step);
   } else if (pieces_of(step) > 0) {
     const bool listed = !step.flags.prefixed && step.size > queue_.path().inline_size &&
                         queue_.submit_list(transfer, {&step + 1, step.pieces});
@@ -264,12 +271,30 @@ void Outbox::submit_bounced(Transfer* transfer, const Step& step) {
   allowance_ -= static_cast<std::int64_t>(step.size) + weight_of_a_step;
 }
 
-bool Outbox::suits_stream(const Transfer& transfer, const Step& step) noexcept {
+Outbox::Progress Outbox::submit_large(Transfer& transfer, const Step& step) {
   const std::span<const Step> pieces = memory_of(step);
-  if (block_of(pieces[0]) == nullptr || transfer.offset > 0 || queue_.room() <= pieces.size()) return false;
-  const bool read_directly = queue_.path().shares_pool && step.pieces == 0 && !on_adopted_memory(step);
-  if (read_directly && (step.size > most_streamed_from_shared_pool || transfer.steps.size() > 1)) return false;
-  return flow_.may_stream(step.size);
+  const bool read_directly = shares_pool_ && step.pieces == 0 && !on_adopted_memory(step) &&
+                             (step.size > most_streamed_from_shared_pool || transfer.steps.size() > 1);
+  if (read_directly || !flow_.suits_stream(step.size) || block_of(pieces[0]) == nullptr || transfer.offset > 0 ||
+      pieces.size() >= queue_.depth()) {
+    return submit_rendezvous(transfer, step);
+  }
+  if (!flow_.fits_stream_window(step.size)) {
+    if (window_overdue_) return submit_rendezvous(transfer, step);
+    if (!window_timer_.pending())
+      context_.set_timer(window_timer_, Clock::now() + window_patience + 2 * supervisor_.traffic().round_trip);
+    return Progress::needs_credit;
+  }
+  if (pieces.size() >= queue_.room()) return Progress::needs_room;
+  window_overdue_ = false;
+  window_timer_.cancel();
+  submit_streamed(transfer, step);
+  return Progress::done;
+}
+
+void Outbox::on_window_overdue() noexcept {
+  window_overdue_ = true;
+  pump();
 }
 
 /// The announcement and all the bytes go to the device in one go, so no cancellation leaves half a message.
@@ -400,6 +425,7 @@ void Outbox::fail_all(const Error& cause, const Error& flushed) noexcept {
   }
   on_backlog_change();
   Runnable::unlink();
+  window_timer_.cancel();
   rendezvous_.clear();
   queue_.close();
   culprit_ = nullptr;

@@ -37,6 +37,8 @@ class Outbox final : private Runnable {
     Step& step = transfer.steps[0];
     if (!clear_ || !queue_.has_room() || (Which == rdma::Opcode::send && flow_.credits() == 0)) [[unlikely]]
       return Start::not_now;
+    if (Which <= rdma::Opcode::read && !shares_pool_ && step.owner != nullptr)
+      add_key(step, Which, *block_of(step), memory_.device.number);
     CopyGuard guard(Adopted ? block_of(step) : nullptr);
     if (!guard.live() || submit(&transfer, {&step, 1}, Which) == 0) [[unlikely]]
       return Start::not_now;
@@ -129,17 +131,20 @@ class Outbox final : private Runnable {
   void submit_registered(Transfer& transfer, Step& step);
   void submit_chunk(Transfer& transfer, const Step& step);
   void submit_bounced(Transfer* transfer, const Step& step);
-  [[nodiscard]] bool suits_stream(const Transfer& transfer, const Step& step) noexcept;
+  Progress submit_large(Transfer& transfer, const Step& step);
+  void on_window_overdue() noexcept;
   void submit_streamed(Transfer& transfer, const Step& step);
   Progress submit_rendezvous(Transfer& transfer, const Step& step);
   void submit_protocol(device::Prefix header, std::span<std::byte> body, bool fenced);
   void submit_control() noexcept;
   void finish_step(Transfer& transfer) noexcept;
 
-  bool clear_ = false;         ///< It is open, and no transfer waits.
-  bool owes_control_ = false;  ///< A control message or an invalidation waits for room.
-  bool failing_ = false;       ///< No further completion counts as a success.
-  bool stalled_ = false;       ///< A send has lacked credit since the peer last returned any.
+  bool clear_ = false;           ///< It is open, and no transfer waits.
+  bool owes_control_ = false;    ///< A control message or an invalidation waits for room.
+  bool failing_ = false;         ///< No further completion counts as a success.
+  bool stalled_ = false;         ///< A send has lacked credit since the peer last returned any.
+  bool shares_pool_ = false;     ///< As the data path says.
+  bool window_overdue_ = false;  ///< The peer has not made room in its stream window in time.
   Phase phase_ = Phase::halted;
   std::uint64_t largest_eager_ = ~std::uint64_t{0};
   SendQueue queue_;
@@ -153,6 +158,7 @@ class Outbox final : private Runnable {
   std::int64_t allowance_ = 0;  ///< The bytes that may yet be copied before the loop gets a turn.
   std::size_t flushed_ = 0;     ///< Slots, from the front, that have completed with or after a failure.
   Transfer* culprit_ = nullptr;
+  Timer window_timer_ = Timer::calling<&Outbox::on_window_overdue>(this);
 };
 
 }  // namespace yonder::detail

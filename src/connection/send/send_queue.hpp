@@ -24,6 +24,7 @@ class SendQueue {
   [[nodiscard]] std::size_t room() const noexcept {
     return bytes_in_flight_ < most_bytes_in_flight ? slots_.capacity() - slots_.size() : 0;
   }
+  [[nodiscard]] std::size_t depth() const noexcept { return slots_.capacity(); }
   [[nodiscard]] bool has_room() const noexcept { return empty() || room() > 0; }
   /// How many requests have been posted, and have completed, in all.
   [[nodiscard]] std::uint64_t posted() const noexcept { return slots_.tail(); }

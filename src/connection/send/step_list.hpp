@@ -21,6 +21,16 @@ inline bool on_adopted_memory(const Step& step) noexcept {
   return step.owner != nullptr && block_of(step)->adopted();
 }
 
+/// If its block is registered with that device. A send from adopted memory gets no key, so that it is copied where
+/// it can be: the end of the adoption then cannot break the connection.
+[[gnu::always_inline]] inline void add_key(Step& step, rdma::Opcode opcode, const Block& block,
+                                           std::size_t device) noexcept {
+  if (opcode == rdma::Opcode::send && block.adopted()) return;
+  const std::uint64_t key = block.extent->known_key(device);
+  step.local_key = static_cast<std::uint32_t>(key);
+  step.flags.registered = key != 0;
+}
+
 /// A transfer's steps, and the references that keep their memory alive. It keeps its storage when it is cleared.
 class StepList {
  public:
@@ -44,13 +54,13 @@ class StepList {
   Step& add_copy(Step::Flags flags, Bytes bytes);
 
   /// As `add`, but with no call, so the compiler need save no register. They fail instead if the list is not ready
-  /// for it: the first step needs a leased block, and a further one the block of the step before.
-  [[gnu::always_inline]] bool try_add_first(rdma::Opcode opcode, Step::Flags flags, const Buffer& buffer,
-                                            std::size_t device) noexcept {
+  /// for it: the first step needs a leased block, and a further one the block of the step before. The first also
+  /// leaves `add_key` for later, since shm needs none.
+  [[gnu::always_inline]] bool try_add_first(rdma::Opcode opcode, Step::Flags flags, const Buffer& buffer) noexcept {
     Block* const block = Internals::block(buffer);
     if (buffer.empty() || !suits(opcode, *block) || !leases_.retain_if_leased(*block)) return false;
     held_ = block;
-    put_on_held(opcode, flags, buffer, device);
+    put(opcode, flags, buffer.data(), buffer.size(), block);
     return true;
   }
   [[gnu::always_inline]] Step* try_add(rdma::Opcode opcode, Step::Flags flags, const Buffer& buffer,
@@ -90,16 +100,11 @@ class StepList {
     return opcode != rdma::Opcode::read || block.extent->writable();
   }
 
-  /// A send from adopted memory gets no key, so that it is copied where it can be: the end of the adoption then
-  /// cannot break the connection.
   template <class Memory>
   [[gnu::always_inline]] Step& put_on_held(rdma::Opcode opcode, Step::Flags flags, const Memory& bytes,
                                            std::size_t device) noexcept {
     Step& step = put(opcode, flags, bytes.data(), bytes.size(), held_);
-    if (opcode == rdma::Opcode::send && held_->adopted()) return step;
-    const std::uint64_t key = held_->extent->known_key(device);
-    step.local_key = static_cast<std::uint32_t>(key);
-    step.flags.registered = key != 0;
+    add_key(step, opcode, *held_, device);
     return step;
   }
 

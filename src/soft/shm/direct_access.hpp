@@ -116,15 +116,12 @@ class DirectAccess {
   }
 
   /// The processor's own prefetching starts anew at each page, and only after the misses of its address translation
-  /// and first lines. This has those overlap the copy before.
+  /// and first line. This has those overlap the copy before.
   static constexpr std::size_t least_prefetched = 1 << 10;
   static void prefetch(const PeerMemory::Window& window, const device::Step& next) noexcept {
-    const std::byte* remote = window.find(next.remote_address, 128);
-    if (remote == nullptr) return;
-    for (const std::byte* start : {remote, static_cast<const std::byte*>(next.data)}) {
-      __builtin_prefetch(start);
-      __builtin_prefetch(pointer_to(address_of(start) + 64));
-    }
+    const std::byte* remote = window.find(next.remote_address, 1);
+    __builtin_prefetch(remote);
+    __builtin_prefetch(next.data);
   }
 
   Lane& out_;

@@ -112,7 +112,8 @@ bool Requester::push_bytes(Work& work, std::size_t& moved) noexcept {
     record.length = std::min(remaining, Lane::largest_payload);
     std::byte* to = duplex_.take_room(record, write ? sizeof(Operands) : 0);
     if (to == nullptr) return false;
-    if (part.size() >= Lane::largest_payload && prefix == 0) {
+    prefetch_memory_of(issued_ + 1);
+    if (RingCopier::suits(record.length) && part.size() >= record.length && prefix == 0) {
       copier_.copy(to, part.data(), record.length);
     } else if (!memory.gather(work.local, issued_bytes_, {to, record.length})) {
       pair_.stop_for_local_memory(issued_);
@@ -145,6 +146,12 @@ bool Requester::push_read(const Work& work) noexcept {
   return true;
 }
 
+/// For the next page of a list. A request's address is nearly always a pointer, and otherwise this does no harm.
+void Requester::prefetch_memory_of(std::uint64_t request) const noexcept {
+  if (request != pair_.sends().tail() && pair_.sends()[request].local.count > 0)
+    __builtin_prefetch(pointer_to(pair_.sends()[request].local.pieces[0].address));
+}
+
 void Requester::finish_request() noexcept {
   ++issued_;
   issued_bytes_ = 0;
@@ -168,6 +175,7 @@ Fault Requester::take_response(const Record& record, Bytes payload) noexcept {
     if (outstanding_reads_.empty() || outstanding_reads_.front() != *number) return Fault::bad_sequence;
     const PieceList& local = pair_.sends()[*number].local;
     if (payload.size() > local.length - response_bytes_) return Fault::bad_request;
+    prefetch_memory_of(*number + 1);
     if (!pair_.memory().scatter(local, response_bytes_, payload)) {
       pair_.stop_for_local_memory(number);
       return Fault::none;

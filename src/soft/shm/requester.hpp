@@ -30,6 +30,7 @@ class Requester {
   [[gnu::noinline]] bool push_mark(const Work& work) noexcept;
   bool push_bytes(Work& work, std::size_t& moved) noexcept;
   bool push_read(const Work& work) noexcept;
+  void prefetch_memory_of(std::uint64_t request) const noexcept;
   void finish_request() noexcept;
   [[nodiscard]] std::optional<std::uint64_t> request_numbered(std::uint16_t number) const noexcept;
 

@@ -198,8 +198,11 @@ bool Responder::advance(std::size_t& moved) noexcept {
   }
   std::byte* to = duplex_.take_room(record, 0);
   if (to == nullptr) return false;
-  record.length == Lane::largest_payload ? copier_.copy(to, from, record.length)
-                                         : fetch_bytes(to, from, record.length);
+  if (responses_.size() > 1 && responses_[responses_.head() + 1].key == response.key) {
+    const std::uint64_t distance = responses_[responses_.head() + 1].address_or_value - response.address_or_value;
+    __builtin_prefetch(pointer_to(address_of(from) + distance));  // The next page of a list.
+  }
+  RingCopier::suits(record.length) ? copier_.copy(to, from, record.length) : fetch_bytes(to, from, record.length);
   duplex_.publish(record);
   moved += record.length;
   response.address_or_value += record.length;

@@ -31,20 +31,24 @@ class Race {
   std::uint64_t runs_ = 0;
 };
 
-/// Copies payloads of one size into a lane's ring. A plain store first takes its line back from the reader's cache.
+/// Copies long payloads into a lane's ring. A plain store first takes its line back from the reader's cache.
 /// Between distant cores that is several times slower than storing past the caches, and between near ones faster.
 class RingCopier {
  public:
-  /// `to` and `size` are multiples of 64.
+  /// Whether `copy` takes this size. A shorter payload is not worth timing.
+  static constexpr bool suits(std::size_t size) noexcept { return size >= 4096 && size % 64 == 0; }
+
+  /// `to` is a multiple of 64.
   void copy(std::byte* to, const std::byte* from, std::size_t size) noexcept {
     const std::uint64_t start = rough_nanoseconds();
-    if (race_.second_is_next()) {
+    const bool past_caches = race_.second_is_next();
+    if (past_caches) {
       copy_past_caches(to, from, size);
-      race_.note(2 * (rough_nanoseconds() - start));  // The reader pays too, since it finds nothing in a cache.
     } else {
       std::memcpy(to, from, size);
-      race_.note(rough_nanoseconds() - start);
     }
+    // For 32 KiB. Past the caches the reader pays too, since it finds nothing in one.
+    race_.note(((rough_nanoseconds() - start) << (past_caches ? 16 : 15)) / size);
   }
 
  private:
