@@ -84,8 +84,9 @@ std::vector<std::byte> ConnectionState::open(rdma::Link& link, Bytes user_data_t
   const rdma::DeviceLimits& limits = device.device.attributes().limits;
   const std::uint32_t send_depth = std::max(options_.send_depth, 2U);  // A large message may take two requests.
   max_eager_size = max_message_size = limits.request_size;
-  const std::uint32_t stream_window =
-      managed() && transport != Transport::verbs ? managed::stream_window_for(options_.max_held_bytes) : 0;
+  // Without a standby thread, streamed bytes would hold up the peer's other requests while this loop is away.
+  const bool streams = managed() && transport != Transport::verbs && context.standby != Standby::off;
+  const std::uint32_t stream_window = streams ? managed::stream_window_for(options_.max_held_bytes) : 0;
   std::vector<std::byte> data(user_data_to_send.begin(), user_data_to_send.end());
   if (managed()) {
     flow_ = FlowControl(window, stream_window);
@@ -101,7 +102,7 @@ std::vector<std::byte> ConnectionState::open(rdma::Link& link, Bytes user_data_t
                .encode();
   }
   // Memory first: while the link is whole, a failure can still be explained to the peer.
-  inbox.open(options_, transport, window, size, stream_window > 0, sharing);
+  inbox.open(options_, transport, window, size, sharing);
   const std::uint32_t receives = inbox.queue().slots().count();
   SharedReceives* shared = inbox.queue().shared();
   early_.reserve(receives);
@@ -161,6 +162,7 @@ void ConnectionState::meet(const managed::Greeting& peer) {
   max_message_size = peer.max_message_size;
   max_eager_size = std::min<std::uint64_t>(max_message_size, peer.receive_size);
   watchdog_.meet(peer);
+  flow_.meet(peer.window, transport == Transport::verbs ? 0 : peer.stream_window);
   outbox.meet(peer);
 }
 

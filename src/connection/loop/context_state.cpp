@@ -16,7 +16,8 @@ thread_local ContextState* running_context = nullptr;
 }  // namespace
 
 ContextState::ContextState(Domain shared_domain, const ContextOptions& options)
-    : spinner_(static_cast<std::uint64_t>(std::clamp<std::int64_t>(options.spin.count(), 0, 1LL << 40)) * 1000),
+    : standby(options.standby),
+      spinner_(static_cast<std::uint64_t>(std::clamp<std::int64_t>(options.spin.count(), 0, 1LL << 40)) * 1000),
       domain_(std::make_unique<Domain>(std::move(shared_domain))),
       dispatcher_(std::make_unique<Dispatcher>(options.standby)) {
   Internals::state(*domain_)->add(*this);

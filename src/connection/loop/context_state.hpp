@@ -135,6 +135,7 @@ class ContextState final : public Mailbox {
   [[nodiscard]] const Domain& domain() const noexcept { return *domain_; }
 
   const Origin origin;
+  const Standby standby;
   /// A send that ended at once has left something that the engine sends, or announces, only at a turn or a flush.
   bool holds_back = false;
   Context* handle = nullptr;

@@ -16,7 +16,8 @@ Error released_error() noexcept {
 
 }  // namespace
 
-Extent::Extent(rdma::MemoryRegion region, bool writable) : bytes_(region.bytes()), writable_(writable) {
+Extent::Extent(rdma::MemoryRegion region, bool writable)
+    : bytes_(region.bytes()), writable_(writable), shared_(true) {
   regions_[0] = std::move(region);
   note_key(0);
 }

@@ -31,6 +31,9 @@ class Extent {
   [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
   [[nodiscard]] bool writable() const noexcept { return writable_; }
 
+  /// Whether shm peers can map it.
+  [[nodiscard]] bool shared() const noexcept { return shared_; }
+
   /// The local key with bit 32 set, or 0 if the memory is not registered with that device.
   [[nodiscard]] std::uint64_t known_key(std::size_t device) const noexcept {
     return keys_[device].load(std::memory_order_acquire);
@@ -49,6 +52,7 @@ class Extent {
 
   std::span<std::byte> bytes_;
   bool writable_;
+  bool shared_ = false;
   /// The release store publishes the registration.
   std::array<std::atomic<std::uint64_t>, Internals::max_devices> keys_{};
   /// Copies under way, and the bit `given_back`. Ending a copy is a release, which `give_back` acquires.

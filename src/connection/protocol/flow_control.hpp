@@ -32,7 +32,7 @@ class FlowControl {
 
   void meet(std::uint32_t peer_window, std::uint32_t peer_stream_window = 0) {
     credits_ = peer_window_ = peer_window;
-    peer_stream_window_ = stream_window_ > 0 ? peer_stream_window : 0;
+    peer_stream_window_ = peer_stream_window;
     if (peer_stream_window_ > 0) streamed_ = RingQueue<Streamed>(peer_window);
   }
   /// For a link whose round trip is long: credits that wait here would leave it idle. Before the first message.

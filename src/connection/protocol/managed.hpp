@@ -52,14 +52,14 @@ constexpr std::uint32_t stream_window_for(std::uint64_t bytes) noexcept {
                           : static_cast<std::uint32_t>(std::bit_floor(std::min<std::uint64_t>(bytes, 64 << 20)));
 }
 
-/// To a peer that has a stream window, credits may also go by themselves whenever this part of that window has been
+/// To a soft peer of version 2, credits may also go by themselves whenever this part of that window has been
 /// read, or this part of the window of messages is owed.
 inline constexpr std::uint32_t stream_returns = 8;
 inline constexpr std::uint32_t early_returns = 16;
 
 /// Receives beyond the window, for messages that take no credit: acknowledgements, credits and the end.
-constexpr std::uint32_t spare_receives(std::uint32_t window, bool streams) noexcept {
-  return most_rendezvous(window) + 3 + (streams ? std::min(window, stream_returns + early_returns) : 0);
+constexpr std::uint32_t spare_receives(std::uint32_t window, bool soft) noexcept {
+  return most_rendezvous(window) + 3 + (soft ? std::min(window, stream_returns + early_returns) : 0);
 }
 
 enum class Type : std::uint8_t { message, rendezvous, control, end, streamed };

@@ -34,7 +34,7 @@ Inbox::Inbox(Supervisor& supervisor, ContextState& context, const DeviceMemory& 
       large_(supervisor, context, memory, flow, outbox, waiting_) {}
 
 void Inbox::open(const ConnectionOptions& options, Transport transport, std::uint32_t window, std::uint32_t size,
-                 bool streams, const SharedReceives::Wish& sharing) {
+                 const SharedReceives::Wish& sharing) {
   if (options.mode == Mode::plain) {
     queue_.open(context_.dispatcher(), memory_, window, size, size > most_copied_out, sharing);
     arrivals_ = RingQueue<Arrival>(queue_.slots().count());
@@ -42,8 +42,9 @@ void Inbox::open(const ConnectionOptions& options, Transport transport, std::uin
   }
   header_size_ = managed::Header::size;
   largest_message_ = options.max_message_size;
-  queue_.open(context_.dispatcher(), memory_, window + managed::spare_receives(window, streams),
-              size + header_size_, false, sharing);
+  queue_.open(context_.dispatcher(), memory_,
+              window + managed::spare_receives(window, transport != Transport::verbs), size + header_size_, false,
+              sharing);
   arrivals_ = RingQueue<Arrival>(window);
   // On shm a Read is a copy by this thread, so doing it early only pushes the message out of the cache.
   large_.open(window, options.max_held_bytes, transport != Transport::shm);

@@ -20,7 +20,7 @@ class Inbox {
 
   /// Sets up `window` receives of `size` bytes, and in managed mode the spare ones; or finds the shared ones.
   void open(const ConnectionOptions& options, Transport transport, std::uint32_t window, std::uint32_t size,
-            bool streams, const SharedReceives::Wish& sharing);
+            const SharedReceives::Wish& sharing);
   [[nodiscard]] ReceiveQueue& queue() noexcept { return queue_; }
   void open_stream(rdma::QueuePair& pair, std::uint32_t window, std::uint64_t tag) {
     large_.open_stream(pair, window, tag | ReceiveSlots::id_flag | stream_slot);

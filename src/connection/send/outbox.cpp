@@ -68,11 +68,6 @@ void Outbox::open(rdma::QueuePair& pair, std::uint32_t depth, std::uint64_t firs
   rendezvous_.reserve(flow_.most_open());
 }
 
-void Outbox::meet(const managed::Greeting& peer) {
-  flow_.meet(peer.window, peer.stream_window);
-  largest_eager_ = peer.receive_size;
-}
-
 void Outbox::connect(device::DataPath& path) noexcept {
   queue_.connect(path);
   shares_pool_ = path.shares_pool;
@@ -273,7 +268,7 @@ void Outbox::submit_bounced(Transfer* transfer, const Step& step) {
 
 Outbox::Progress Outbox::submit_large(Transfer& transfer, const Step& step) {
   const std::span<const Step> pieces = memory_of(step);
-  const bool read_directly = shares_pool_ && step.pieces == 0 && !on_adopted_memory(step) &&
+  const bool read_directly = shares_pool_ && block_of(step) != nullptr && block_of(step)->extent->shared() &&
                              (step.size > most_streamed_from_shared_pool || transfer.steps.size() > 1);
   if (read_directly || !flow_.suits_stream(step.size) || block_of(pieces[0]) == nullptr || transfer.offset > 0 ||
       pieces.size() >= queue_.depth()) {

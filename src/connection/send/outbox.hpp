@@ -18,7 +18,7 @@ class Outbox final : private Runnable {
 
   /// Once the queue pair exists, once a managed peer's terms are known, and once it is established.
   void open(rdma::QueuePair& pair, std::uint32_t depth, std::uint64_t first_id);
-  void meet(const managed::Greeting& peer);
+  void meet(const managed::Greeting& peer) noexcept { largest_eager_ = peer.receive_size; }
   void connect(device::DataPath& path) noexcept;
 
   /// Whether a step of this size goes to the device as it is.

@@ -16,11 +16,11 @@ class InboundStream {
 
   /// Fills the read from the buffer, and returns whether that was enough.
   bool begin_read(const rdma::Piece& into) noexcept {
-    buffer_.stock();  // A reader that is late only now and then allocates nothing for that.
     read_ = into;
     refusals_ = 0;
     std::byte* start = buffer_.size() > 0 ? memory_.resolve(into, Access::local_write) : nullptr;
     filled_ = start == nullptr ? 0 : static_cast<std::uint32_t>(buffer_.take({start, into.length}));
+    buffer_.stock();  // A reader that is late only now and then allocates nothing for that.
     return !reading();
   }
   [[nodiscard]] bool reading() const noexcept { return filled_ < read_.length; }

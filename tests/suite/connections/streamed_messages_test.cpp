@@ -68,9 +68,9 @@ TEST_P(StreamedMessages, BeyondThePeersLimitWaitUntilItReceives) {
 TEST_P(StreamedMessages, ThatAreLandingAreKeptWhenTheirReceiveIsCancelled) {
   static constexpr std::size_t size = 32 * mib;
   settings.both({.max_message_size = size, .max_held_bytes = size});
-  settings.context.standby = Standby::off;
-  run(
+  run_unconnected(
       [](End& server) {
+        server.peer = server.meet();
         const Buffer room = server.zeros(size, Memory::adopted);
         const std::stop_source stop;
         Results first;
@@ -85,12 +85,12 @@ TEST_P(StreamedMessages, ThatAreLandingAreKeptWhenTheirReceiveIsCancelled) {
         EXPECT_TRUE(is_zero(room.bytes()));
       },
       [](End& client) {
-        Results send;
+        Context alone(client.domain, {.standby = Standby::off});
+        Connection peer = alone.connect(client.server_address(), client.settings.client).wait();
         const Buffer message = own_pattern(client, size, 1);
-        send.start(client.peer.send(message));
-        client.stay_away_until("cancelled");
-        client.serve_until(send);
-        expect_success(send[0]);
+        peer.send(message).then([](const Result<>& sent) { expect_success(sent); });
+        sleep_until("cancelled");
+        peer.close().wait();
       });
 }
 
