@@ -36,6 +36,14 @@ DeviceMemory memory_through(const std::shared_ptr<DomainState>& domain, const rd
   return {domain, domain->connect_through(device)};
 }
 
+/// Nothing takes a buffer back from a NIC but stopping its queue pair.
+Capabilities capabilities_of(const DeviceUse& device, Transport transport,
+                             const ConnectionOptions& options) noexcept {
+  Capabilities capabilities = device.protection.capabilities();
+  capabilities.survives_deadlines = options.survive_deadlines && transport != Transport::verbs;
+  return capabilities;
+}
+
 Error flushed_by(const Error& cause) noexcept {
   return make_error(Errc::flushed, "flushed, because: {}", cause.what()).with(cause.scope());
 }
@@ -48,7 +56,7 @@ ConnectionState::ConnectionState(ContextState& owner, const Settings& given, con
     : context(owner),
       memory(memory_through(Internals::state(owner.domain()), link.device())),
       device_number(memory.device.number),
-      capabilities(memory.device.protection.capabilities()),
+      capabilities(capabilities_of(memory.device, link.transport(), given.options)),
       transport(link.transport()),
       send_flags{.prefixed = given.options.mode == Mode::managed},
       name(link.peer_name()),
@@ -195,7 +203,7 @@ void ConnectionState::on_established(rdma::Event& event) noexcept {
   local_address = pair_->local_address();
   move_to(State::connected);
   statistics.open(transport, local_address, peer_address);
-  outbox.connect(rdma::data_path_of(*pair_));
+  outbox.connect(rdma::data_path_of(*pair_), capabilities.survives_deadlines);
   inbox.connect(rdma::data_path_of(*pair_));
   if (managed()) {
     if (peer_device_ == 0) pair_->assume_soft_peer();

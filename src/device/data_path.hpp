@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "device/stream.hpp"
@@ -63,6 +64,9 @@ struct Received {
   std::size_t size = 0;  ///< Without the prefix; also with `too_long`.
 };
 
+/// Gives memory of this size that lasts until a withdrawn step completes, or throws.
+using MakeCopy = std::function<std::byte*(std::size_t)>;
+
 /// That of an established reliable queue pair, for the one thread that uses its engine.
 class DataPath {
  public:
@@ -90,6 +94,15 @@ class DataPath {
 
   /// Receives come back without the application's help, so a Send that waits for one may outlast the peer's end.
   virtual void expect_receives() noexcept {}
+
+  /// Before the first step, if `withdraw` may be called. Only for a device that is not `offloaded`.
+  virtual void expect_withdrawals() noexcept {}
+  /// Unless it throws, nothing touches the memory of this posted step any more. The step still completes in its
+  /// turn.
+  ///
+  /// With `copy`, which a Send needs, what is left of a Send, a Write or an atomic is carried out from the memory
+  /// that it gives. Otherwise the step goes no further than it has got. A late response is dropped.
+  virtual void withdraw(std::uint64_t /*id*/, const MakeCopy& /*copy*/) {}
 
   /// A hint that a Write will follow. The trip of its first cache line then overlaps the work in between.
   void prefetch_for_write(std::uint32_t key, std::uint64_t address) const noexcept {

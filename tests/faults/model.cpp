@@ -12,6 +12,9 @@ using Twist = Command::Twist;
 
 constexpr std::size_t buffer_size = 24 * kib;
 constexpr int unknown_byte = -1;
+/// A buffer is filled with this as soon as its operation has failed. No pattern has it.
+constexpr std::uint8_t reused = 0;
+constexpr int unknown_but_not_reused = -2;
 
 void require(bool holds, const char* what) {
   if (!holds) throw std::logic_error(what);
@@ -20,7 +23,7 @@ void require(bool holds, const char* what) {
 /// A buffer that the peer is given, and what it should hold.
 struct Exposed {
   Buffer buffer;
-  std::vector<int> expected = std::vector(buffer_size, 0);
+  std::vector<int> expected = std::vector(buffer_size, 1);
   std::optional<Grant> grant{};
   Remote remote{};
   Remote old_remote{};
@@ -34,11 +37,13 @@ struct Started {
   std::size_t offset = 0;
   Buffer local{};  ///< The bytes to move, or an atomic's earlier value.
   std::uint64_t compare = 0;
+  std::string original{};
 };
 
 struct Side {
   explicit Side(Transport transport) : end(Settings(), transport, Memory::pool) {
-    for (const Memory kind : {Memory::pool, Memory::adopted}) exposed.push_back({end.zeros(buffer_size, kind)});
+    for (const Memory kind : {Memory::pool, Memory::adopted})
+      fill_with(exposed.emplace_back(Exposed{end.zeros(buffer_size, kind)}).buffer.bytes(), 1);
   }
 
   void keep_receiving() {
@@ -46,7 +51,8 @@ struct Side {
     end.peer.receive().then([this](const Result<Message>& message) {
       receiving = false;
       if (!message) return;
-      received.emplace_back(message->text());
+      if (message->size() > 0) received.emplace_back(message->text());
+      barrier_came = message->size() == 0;
       keep_receiving();
     });
   }
@@ -57,13 +63,16 @@ struct Side {
   Results results;
   std::vector<std::string> received;
   bool receiving = false;
+  bool barrier_came = false;
 };
 
 class Model {
  public:
-  explicit Model(Transport transport) : sides_{Side(transport), Side(transport)} {
+  Model(Transport transport, bool survive_deadlines)
+      : options_{.send_depth = 4, .receive_depth = 4, .survive_deadlines = survive_deadlines},
+        sides_{Side(transport), Side(transport)} {
     End& first = sides_[0].end;
-    first.listener = first.context.listen(address_on(transport), {.connection = options});
+    first.listener = first.context.listen(address_on(transport), {.connection = options_});
     connect();
   }
 
@@ -81,7 +90,8 @@ class Model {
   /// Lets everything end, holds the results against the model, and connects again if need be.
   void settle(bool closing) {
     drive([this] { return sides_[0].results.all_ended() && sides_[1].results.all_ended() && closes_.all_ended(); });
-    const bool broken = sides_[0].end.peer.error() || sides_[1].end.peer.error();
+    if (survives() && !closing) pass_barrier();
+    const bool broken = is_broken();
     require(!broken || may_break_, "the connection failed for no reason");
     if (broken || closing) drive([this] { return !sides_[0].receiving && !sides_[1].receiving; });
     for (std::size_t i = 0; i < 2; ++i) replay(sides_.at(i), sides_.at(1 - i), broken, closing);
@@ -93,7 +103,17 @@ class Model {
   }
 
  private:
-  static constexpr ConnectionOptions options{.send_depth = 4, .receive_depth = 4};
+  [[nodiscard]] bool survives() const { return sides_[0].end.peer.capabilities().survives_deadlines; }
+  [[nodiscard]] bool is_broken() const { return sides_[0].end.peer.error() || sides_[1].end.peer.error(); }
+
+  /// An operation that ended early takes effect before a later one, or never.
+  void pass_barrier() {
+    for (Side& side : sides_) {
+      side.barrier_came = false;
+      side.end.peer.send("").then([](const Result<>&) {});
+    }
+    drive([this] { return (sides_[0].barrier_came && sides_[1].barrier_came) || is_broken(); });
+  }
 
   void drive(Condition done) {
     const auto deadline = Clock::now() + limit(5s);
@@ -114,7 +134,7 @@ class Model {
 
   void connect() {
     Listener& listener = *sides_[0].end.listener;
-    sides_[1].end.peer = finish(sides_[1].end.context.connect(listener.address(), options));
+    sides_[1].end.peer = finish(sides_[1].end.context.connect(listener.address(), options_));
     sides_[0].end.peer = finish(listener.accept());
     for (Side& side : sides_) {
       side.keep_receiving();
@@ -144,6 +164,7 @@ class Model {
     step.offset = command.offset % (buffer_size / 2) & (is_atomic(command) ? ~7U : ~0U);
     step.local = actor.end.zeros(size, command.place / 4 % 2 == 0 ? Memory::pool : Memory::adopted);
     fill_pattern(step.local.bytes(), ++seed_);
+    step.original = text_of(step.local.bytes());
     if (command.size % 2 == 0) step.compare = modelled_word(step).value_or(0);
 
     const Remote remote = (old ? target.old_remote : target.remote).slice(step.offset, size);
@@ -163,9 +184,10 @@ class Model {
                                 : batch.compare_swap(step.local, remote, step.compare, command.size).post();
     const std::stop_source stop;
     if (command.twist == Twist::deadline) operation = std::move(operation).within(command.offset % 100 * 1us);
-    actor.results.start(std::move(operation).until(stop.get_token()));
+    actor.results.start(std::move(operation).until(stop.get_token()),
+                        [local = step.local] { fill_with(local.bytes(), reused); });
     if (command.twist == Twist::cancelled) stop.request_stop();
-    may_break_ = may_break_ || !step.valid_key || command.twist == Twist::deadline;
+    may_break_ = may_break_ || !step.valid_key || (command.twist == Twist::deadline && !survives());
     actor.started.push_back(std::move(step));
   }
 
@@ -178,7 +200,7 @@ class Model {
     std::array<std::byte, 8> bytes{};
     for (std::size_t i = 0; i < bytes.size(); ++i) {
       const int value = step.target->expected[step.offset + i];
-      if (value == unknown_byte) return {};
+      if (value < 0) return {};
       bytes.at(i) = static_cast<std::byte>(value);
     }
     return word_at(bytes);
@@ -193,7 +215,9 @@ class Model {
   static bool agrees(const int* expected, Bytes bytes) {
     const auto* const values = reinterpret_cast<const std::uint8_t*>(bytes.data());
     for (std::size_t i = 0, size = bytes.size(); i < size; ++i) {
-      if (expected[i] != unknown_byte && expected[i] != values[i]) return false;
+      if (expected[i] >= 0 ? expected[i] != values[i]
+                           : expected[i] == unknown_but_not_reused && values[i] == reused)
+        return false;
     }
     return true;
   }
@@ -223,13 +247,18 @@ class Model {
                            (step.command.twist == Twist::cancelled && code == Errc::cancelled) ||
                            (step.command.twist == Twist::deadline && code == Errc::timed_out);
       require(code == Errc::ok || excused, ending.what());
+      require(code == Errc::ok || static_cast<bool>(is_filled_with(step.local.bytes(), reused)),
+              "a buffer changed after the end");
       if (code != Errc::ok && ending.outcome() == Outcome::not_started) continue;
       if (step.command.kind == Kind::send) {
-        sent.emplace_back(text_of(step.local.bytes()));
+        sent.push_back(step.original);
       } else if (code == Errc::ok) {
         apply(step);
       } else if (step.valid_key && step.command.kind != Kind::read) {
-        std::fill_n(&step.target->expected[step.offset], step.local.size(), unknown_byte);
+        for (int& byte : std::span(step.target->expected).subspan(step.offset, step.local.size())) {
+          const bool may_be_reused = is_atomic(step.command) || byte == unknown_byte || byte == reused;
+          byte = may_be_reused ? unknown_byte : unknown_but_not_reused;
+        }
       }
     }
     if (!broken && !closing) drive([&] { return other.received.size() >= sent.size(); });
@@ -245,6 +274,7 @@ class Model {
     store({.command = {}, .target = &exposed}, exposed.buffer.bytes());
   }
 
+  const ConnectionOptions options_;
   std::array<Side, 2> sides_;
   Results closes_;
   std::size_t seed_ = 0;
@@ -262,9 +292,9 @@ std::ostream& operator<<(std::ostream& stream, const Command& command) {
                 << command.offset << ", size " << command.size << '}';
 }
 
-std::string first_difference(Transport transport, const std::vector<Command>& commands) {
+std::string first_difference(Transport transport, bool survive_deadlines, const std::vector<Command>& commands) {
   try {
-    Model model(transport);
+    Model model(transport, survive_deadlines);
     for (const Command& command : commands) model.follow(command);
     model.settle(false);
     return {};

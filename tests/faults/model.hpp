@@ -25,6 +25,6 @@ struct Command {
 std::ostream& operator<<(std::ostream& stream, const Command& command);
 
 /// How the endpoints first differed from the model, or nothing if they never did.
-std::string first_difference(Transport transport, const std::vector<Command>& commands);
+std::string first_difference(Transport transport, bool survive_deadlines, const std::vector<Command>& commands);
 
 }  // namespace yonder::test

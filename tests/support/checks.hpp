@@ -97,6 +97,15 @@ class Results {
     operation.then([record = record_, index](const Result<T>& result) { note(*record, index, ending_of(result)); });
   }
 
+  /// `on_failure` runs before anything else can.
+  template <class T, class OnFailure>
+  void start(Operation<T> operation, OnFailure on_failure) {
+    operation.then([record = record_, index = add(), on_failure](const Result<T>& result) {
+      if (!result) on_failure();
+      note(*record, index, ending_of(result));
+    });
+  }
+
   [[nodiscard]] std::size_t ended() const;
   [[nodiscard]] bool all_ended() const;
   [[nodiscard]] std::size_t count(Errc code) const;

@@ -47,7 +47,8 @@ bool LargeMessages::prepare(Receive& receive) {
     unread_stream_.take(entry.bytes.bytes());
     entry.stage = Stage::read;
   }
-  if (entry.stage == Stage::announced && !halted_) read(entries_.head(), receive.in_place ? &receive : nullptr);
+  if (entry.stage == Stage::announced && !halted_)
+    read(entries_.head(), receive.in_place && !entry.withdrawn ? &receive : nullptr);
   return entry.stage >= Stage::read;
 }
 
@@ -102,8 +103,8 @@ bool LargeMessages::move_to_pool(Receive& receive) noexcept {
 }
 
 void LargeMessages::on_read(std::uint64_t number, const Error* error, std::uint64_t /*word*/) noexcept {
-  if (error != nullptr) return supervisor_.fail(*error);
   Entry& entry = entries_[number];
+  if (error != nullptr && !(entry.withdrawn && error->code() == Errc::cancelled)) return supervisor_.fail(*error);
   Receive* receive = end_landing(entry);
   if (entry.bytes.empty() && (receive == nullptr || number != entries_.head() || receive != &waiting_.front())) {
     // Its receive, or an earlier one, was abandoned. The peer has not been told, so the message can be read again.
@@ -202,6 +203,14 @@ void LargeMessages::on_stall() noexcept {
 bool LargeMessages::interrupt(Receive& receive, Interruption why) noexcept {
   const bool streamed = entries_.front().streamed && entries_.front().landing_in == &receive;
   if (streamed && move_to_pool(receive)) return true;
+  std::uint64_t number = entries_.head();
+  while (entries_[number].landing_in != &receive) ++number;
+  if (outbox_.withdraws() && !streamed) {
+    entries_[number].withdrawn = true;
+    outbox_.withdraw(*this, number);
+    // If that failed, the connection has ended, and the receive with it.
+    return receive.landing && end_landing(entries_[number]) != nullptr;
+  }
   if (why != Interruption::abandoned) {
     if (receive.overdue != Interruption::deadline) receive.overdue = why;
     if (why == Interruption::deadline) await_overdue();
@@ -214,9 +223,7 @@ bool LargeMessages::interrupt(Receive& receive, Interruption why) noexcept {
                   : "a receive into adopted memory was abandoned while its message was landing"});
     return false;
   }
-  for (std::uint64_t i = entries_.head(); receive.landing; ++i) {
-    if (entries_[i].landing_in == &receive) end_landing(entries_[i]);
-  }
+  end_landing(entries_[number]);
   return true;
 }
 

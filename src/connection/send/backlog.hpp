@@ -34,6 +34,13 @@ class Backlog {
     transfer.Hook<Writing>::unlink();
   }
 
+  template <class Test>
+  [[nodiscard]] Transfer* find_internal(Test test) const noexcept {
+    Transfer* transfer = urgent_.empty() ? nullptr : &urgent_.front();
+    while (transfer != nullptr && !test(transfer)) transfer = urgent_.after(*transfer);
+    return transfer;
+  }
+
   /// The one whose turn it is, if any. `starved` says that the oldest that sends waits for credit.
   [[nodiscard]] Transfer* next(bool starved) const noexcept {
     if (!urgent_.empty()) return &urgent_.front();

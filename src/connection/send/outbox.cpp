@@ -68,7 +68,9 @@ void Outbox::open(rdma::QueuePair& pair, std::uint32_t depth, std::uint64_t firs
   rendezvous_.reserve(flow_.most_open());
 }
 
-void Outbox::connect(device::DataPath& path) noexcept {
+void Outbox::connect(device::DataPath& path, bool withdraws) noexcept {
+  withdraws_ = withdraws;
+  if (withdraws) path.expect_withdrawals();
   queue_.connect(path);
   shares_pool_ = path.shares_pool;
   move_to(Phase::open);
@@ -80,13 +82,15 @@ void Outbox::move_to(Phase phase) noexcept {
 }
 
 void Outbox::on_backlog_change() noexcept {
-  clear_ = phase_ == Phase::open && backlog_.size() == 0;
+  clear_ = phase_ == Phase::open && backlog_.size() == 0 && fenced_until_ == 0;
   statistics_.waiting.set(backlog_.size());
 }
 
 void Outbox::start(Transfer& transfer) noexcept {
   if (transfer.steps.size() == 1 && transfer.steps[0].owner != nullptr)
     add_key(transfer.steps[0], transfer.steps[0].opcode, *block_of(transfer.steps[0]), memory_.device.number);
+  if (fenced_until_ != 0) [[unlikely]]
+    fence_behind_withdrawn(transfer);
   const bool first = backlog_.size() == 0;
   allowance_ = copy_allowance;
   if (first && advance(transfer) == Progress::done) return;
@@ -268,7 +272,8 @@ void Outbox::submit_bounced(Transfer* transfer, const Step& step) {
 
 Outbox::Progress Outbox::submit_large(Transfer& transfer, const Step& step) {
   const std::span<const Step> pieces = memory_of(step);
-  const bool read_directly = shares_pool_ && block_of(step) != nullptr && block_of(step)->extent->shared() &&
+  const bool read_directly = shares_pool_ && !withdraws_ && block_of(step) != nullptr &&
+                             block_of(step)->extent->shared() &&
                              (step.size > most_streamed_from_shared_pool || transfer.steps.size() > 1);
   if (read_directly || !flow_.suits_stream(step.size) || block_of(pieces[0]) == nullptr || transfer.offset > 0 ||
       pieces.size() >= queue_.depth()) {
@@ -325,7 +330,8 @@ void Outbox::submit_streamed(Transfer& transfer, const Step& step) {
 Outbox::Progress Outbox::submit_rendezvous(Transfer& transfer, const Step& step) {
   if (!flow_.may_announce()) return Progress::needs_credit;
   if (queue_.room() < 2 || !rendezvous_.may_bind()) return Progress::needs_room;
-  if (block_of(step) == nullptr && transfer.offset < step.size) {
+  // A peer cannot be told to read a message elsewhere, so one that may be withdrawn is announced as a copy.
+  if ((block_of(step) == nullptr || withdraws_) && transfer.offset < step.size) {
     if (transfer.offset == 0) transfer.gathered = memory_.allocate(step.size);
     const std::uint64_t size = std::min<std::uint64_t>(step.size - transfer.offset, copy_allowance);
     gather(step, transfer.offset, transfer.gathered.bytes().subspan(transfer.offset, size));
@@ -379,6 +385,45 @@ void Outbox::cancel(Transfer& transfer, const Error& why) noexcept {
   pump();
 }
 
+void Outbox::withdraw(Transfer& transfer, const Error& why) noexcept {
+  const auto any_posted = [&](Opcode opcode) {
+    const std::size_t count = transfer.next + (transfer.offset > 0 && transfer.started ? 1 : 0);
+    return std::ranges::count(std::span(transfer.steps.begin(), count), opcode, &Step::opcode) > 0;
+  };
+  if (transfer.outstanding > 0 && !transfer.internal() && any_posted(Opcode::read)) fenced_until_ = queue_.posted();
+  rendezvous_.withdraw(transfer);
+  try {
+    // A Send cannot be taken back, and it vouches for the steps before it.
+    queue_.withdraw(transfer, any_posted(Opcode::send));
+  } catch (...) {
+    failing_ = true;
+    culprit_ = &transfer;
+    return supervisor_.stop_now(make_error(
+        code_of(why), "{}; the connection is stopped, since what was still to be sent could not be copied: {}",
+        why.what(), current_error().what()));
+  }
+  cancel(transfer, why);
+}
+
+void Outbox::withdraw(const ReadObserver& observer, std::uint64_t cookie) noexcept {
+  const auto is_it = [&](const Transfer* read) { return read != nullptr && read->reads_for(observer, cookie); };
+  Transfer* read = backlog_.find_internal(is_it);
+  for (std::uint64_t place = 0; !is_it(read) && place < queue_.posted() - queue_.completed(); ++place)
+    read = queue_.transfer_at(place);
+  if (is_it(read)) withdraw(*read, {Errc::cancelled, {}});
+}
+
+/// A read that has ended must not be overtaken: the peer may answer what follows by revoking its key.
+void Outbox::fence_behind_withdrawn(Transfer& transfer) noexcept {
+  if (queue_.completed() >= fenced_until_) {
+    fenced_until_ = 0;
+    return on_backlog_change();
+  }
+  Step* const first =
+      std::ranges::find_if(transfer.steps, [](const Step& step) { return step.opcode != Opcode::read; });
+  if (first != transfer.steps.end()) first->flags.fenced = true;
+}
+
 void Outbox::stop_for(Transfer& culprit, const Error& cause) noexcept {
   if (phase_ == Phase::halted) return;
   failing_ = true;
@@ -403,10 +448,12 @@ void Outbox::fail_all(const Error& cause, const Error& flushed) noexcept {
     backlog_.remove(transfer);
   };
   while (!rendezvous_.empty()) {
-    Transfer& transfer = rendezvous_.drop_oldest();
-    // If the peer had read it all, only the key was left to end.
-    flow_.closable() > 0 ? flow_.on_closed() : fail(transfer);
-    transfer.settle();
+    Transfer* const transfer = rendezvous_.drop_oldest();
+    const bool read = flow_.closable() > 0;  // Then only the key was left to end.
+    if (read) flow_.on_closed();
+    if (transfer == nullptr) continue;
+    if (!read) fail(*transfer);
+    transfer->settle();
   }
   while (!queue_.empty()) {
     if (Transfer* transfer = queue_.pop()) {

@@ -19,7 +19,7 @@ class Outbox final : private Runnable {
   /// Once the queue pair exists, once a managed peer's terms are known, and once it is established.
   void open(rdma::QueuePair& pair, std::uint32_t depth, std::uint64_t first_id);
   void meet(const managed::Greeting& peer) noexcept { largest_eager_ = peer.receive_size; }
-  void connect(device::DataPath& path) noexcept;
+  void connect(device::DataPath& path, bool withdraws) noexcept;
 
   /// Whether a step of this size goes to the device as it is.
   [[nodiscard]] bool takes_whole(rdma::Opcode opcode, std::uint64_t size) const noexcept {
@@ -66,6 +66,11 @@ class Outbox final : private Runnable {
 
   /// Posts no more of a transfer that waits.
   void cancel(Transfer& transfer, const Error& why) noexcept;
+  /// Whether the device gives back posted memory. Then `withdraw` ends any transfer within the call.
+  [[nodiscard]] bool withdraws() const noexcept { return withdraws_; }
+  void withdraw(Transfer& transfer, const Error& why) noexcept;
+  /// The same for the internal read with this cookie, unless it has ended.
+  void withdraw(const ReadObserver& observer, std::uint64_t cookie) noexcept;
   /// Stops the connection. This transfer gets `cause`, even if its completion is on its way.
   void stop_for(Transfer& culprit, const Error& cause) noexcept;
 
@@ -119,6 +124,7 @@ class Outbox final : private Runnable {
 
   void move_to(Phase phase) noexcept;
   void on_backlog_change() noexcept;
+  [[gnu::cold]] void fence_behind_withdrawn(Transfer& transfer) noexcept;
   [[gnu::noinline]] void pump() noexcept;
   void run() noexcept override { pump(); }
   void discard() noexcept override {}
@@ -139,12 +145,13 @@ class Outbox final : private Runnable {
   void submit_control() noexcept;
   void finish_step(Transfer& transfer) noexcept;
 
-  bool clear_ = false;           ///< It is open, and no transfer waits.
+  bool clear_ = false;           ///< It is open, no transfer waits, and none needs a fence.
   bool owes_control_ = false;    ///< A control message or an invalidation waits for room.
   bool failing_ = false;         ///< No further completion counts as a success.
   bool stalled_ = false;         ///< A send has lacked credit since the peer last returned any.
   bool shares_pool_ = false;     ///< As the data path says.
   bool window_overdue_ = false;  ///< The peer has not made room in its stream window in time.
+  bool withdraws_ = false;
   Phase phase_ = Phase::halted;
   std::uint64_t largest_eager_ = ~std::uint64_t{0};
   SendQueue queue_;
@@ -155,8 +162,9 @@ class Outbox final : private Runnable {
   const DeviceMemory& memory_;
   Backlog backlog_;
   RendezvousKeys rendezvous_;
-  std::int64_t allowance_ = 0;  ///< The bytes that may yet be copied before the loop gets a turn.
-  std::size_t flushed_ = 0;     ///< Slots, from the front, that have completed with or after a failure.
+  std::int64_t allowance_ = 0;      ///< The bytes that may yet be copied before the loop gets a turn.
+  std::size_t flushed_ = 0;         ///< Slots, from the front, that have completed with or after a failure.
+  std::uint64_t fenced_until_ = 0;  ///< A withdrawn Read is out until this many requests have completed.
   Transfer* culprit_ = nullptr;
   Timer window_timer_ = Timer::calling<&Outbox::on_window_overdue>(this);
 };

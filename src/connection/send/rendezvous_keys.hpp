@@ -36,15 +36,24 @@ class RendezvousKeys {
   /// The peer has read the oldest.
   void close_oldest() {
     Entry& entry = open_.front();
-    if (!queue_.invalidate(*entry.transfer, *entry.window, entry.gathered)) entry.free_from = queue_.posted();
+    if (!queue_.invalidate(entry.transfer, *entry.window, entry.gathered)) entry.free_from = queue_.posted();
     entry.gathered = {};
     open_.pop();
-    entry.transfer->settle();
+    if (entry.transfer != nullptr) entry.transfer->settle();
   }
 
-  /// The queue pair is gone. Ends the key of the oldest, and gives its transfer to be settled.
-  Transfer& drop_oldest() noexcept {
-    Transfer& transfer = *std::exchange(open_.front(), {}).transfer;
+  /// The transfer stops waiting for its messages, which are all copies.
+  void withdraw(Transfer& transfer) noexcept {
+    for (std::uint64_t i = open_.head(); i != open_.tail(); ++i) {
+      if (open_[i].transfer != &transfer) continue;
+      open_[i].transfer = nullptr;
+      --transfer.outstanding;
+    }
+  }
+
+  /// The queue pair is gone. Ends the key of the oldest, and gives its transfer, if any, to be settled.
+  Transfer* drop_oldest() noexcept {
+    Transfer* const transfer = std::exchange(open_.front(), {}).transfer;
     open_.pop();
     return transfer;
   }

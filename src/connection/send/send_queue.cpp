@@ -76,11 +76,29 @@ void SendQueue::bind(Transfer& transfer, rdma::MemoryWindow& window, Block& bloc
   if (!pair_->bind(window, block.region(memory_.device), bytes, access, next_id_)) add_slot(&transfer, 0);
 }
 
-bool SendQueue::invalidate(Transfer& transfer, rdma::MemoryWindow& window, const Buffer& memory) {
+bool SendQueue::invalidate(Transfer* transfer, rdma::MemoryWindow& window, const Buffer& memory) {
   if (pair_->invalidate(window, next_id_)) return true;
-  add_slot(&transfer, 0);
+  add_slot(transfer, 0);
   keep_with_last(memory);
   return false;
+}
+
+void SendQueue::withdraw(Transfer& transfer, bool in_full) {
+  for (std::uint64_t i = slots_.head(); i != slots_.tail() && transfer.outstanding > 0; ++i) {
+    Slot& slot = slots_[i];
+    if (slot.transfer != &transfer) continue;
+    const device::MakeCopy make_copy = [this, &slot](std::size_t size) {
+      const Buffer copy = memory_.allocate(size);
+      (slot.kept = Internals::block(copy))->retain();
+      return copy.data();
+    };
+    if (slot.kept == nullptr)  // A bounce buffer is a copy already.
+      path_->withdraw(device::DataPath::id_after(next_id_, i - slots_.tail()), in_full ? make_copy : nullptr);
+    slot.transfer = nullptr;
+    slot.fills_word = false;
+    --transfer.outstanding;
+    --awaited_;
+  }
 }
 
 }  // namespace yonder::detail

@@ -45,7 +45,10 @@ class SendQueue {
   bool submit_list(Transfer& transfer, std::span<const Step> pieces);
   void bind(Transfer& transfer, rdma::MemoryWindow& window, Block& block, Bytes bytes, Access access);
   /// True if the key has ended already. Otherwise `transfer` waits for that, and `memory` is kept until then.
-  bool invalidate(Transfer& transfer, rdma::MemoryWindow& window, const Buffer& memory);
+  bool invalidate(Transfer* transfer, rdma::MemoryWindow& window, const Buffer& memory);
+  /// The transfer stops waiting for its requests, and the device gives back their memory. With `in_full`, those
+  /// that change anything at the peer are still carried out, from copies. If it throws, the connection must stop.
+  void withdraw(Transfer& transfer, bool in_full);
 
   /// How many slots come before the one with this id, if there is one.
   [[nodiscard]] std::optional<std::size_t> find(std::uint64_t id) const noexcept {

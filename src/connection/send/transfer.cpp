@@ -275,6 +275,7 @@ void Transfer::conclude_rarely() noexcept {
 }
 
 void Transfer::interrupt(Interruption why) noexcept {
+  if (connection->outbox.withdraws()) return connection->outbox.withdraw(*this, error_for(why));
   if (why == Interruption::abandoned && started) {
     const auto exposes = [](const Step& step) { return step.opcode != Opcode::bind && on_adopted_memory(step); };
     if (std::none_of(steps.begin(), steps.end(), exposes)) return;

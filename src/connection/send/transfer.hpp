@@ -51,6 +51,9 @@ class Transfer final : public OperationState, public Hook<Writing> {
   bool start_internal(const InternalRead& read, ReadObserver& observer, std::uint64_t cookie) noexcept;
   void tell_observer() noexcept;
   [[nodiscard]] bool internal() const noexcept { return observer_ != nullptr; }
+  [[nodiscard]] bool reads_for(const ReadObserver& observer, std::uint64_t cookie) const noexcept {
+    return observer_ == &observer && cookie_ == cookie;
+  }
 
   void interrupt(Interruption why) noexcept override;
 

@@ -78,6 +78,15 @@ void Encoder::consume(std::size_t size) noexcept {
   part = {static_cast<std::byte*>(part.iov_base) + size, part.iov_len - size};
 }
 
+void Encoder::copy_payloads() {
+  if (guards_.empty()) return;
+  if (!intact()) throw bad_local_memory();
+  const std::size_t total = total_;
+  copied_ = take_unsent();
+  append(copied_.data(), copied_.size());
+  total_ = total;  // It says where TCP's segments end.
+}
+
 std::vector<std::byte> Encoder::take_unsent(std::vector<std::byte> bytes) {
   for (const iovec& part : unsent()) {
     const auto* start = static_cast<const std::byte*>(part.iov_base);

@@ -57,6 +57,12 @@ class Encoder {
   [[nodiscard]] bool intact() const noexcept;
   [[nodiscard]] std::span<iovec> unsent() const noexcept { return {&parts_[first_], count_ - first_}; }
   void consume(std::size_t size) noexcept;
+  /// Makes the list refer to no memory but its own. Throws if it is not `intact`.
+  void copy_payloads();
+  /// Frees that copy, once it has been sent.
+  void trim() noexcept {
+    if (empty()) copied_ = std::vector<std::byte>();
+  }
   /// Empties the list onto the end of `bytes`.
   std::vector<std::byte> take_unsent(std::vector<std::byte> bytes = {});
 
@@ -83,6 +89,7 @@ class Encoder {
   std::size_t count_ = 0;
   std::size_t total_ = 0;
   std::vector<Guarded> guards_;
+  std::vector<std::byte> copied_;
 };
 
 }  // namespace yonder::soft::iwarp

@@ -56,6 +56,8 @@ class Rdmap final : private Decoder::Sink {
     requester_.frame_copy(step);
     return holds_completed_ = true;
   }
+  void withdraw(std::uint64_t id, const device::MakeCopy& copy) { requester_.withdraw(id, copy); }
+  void trim() noexcept { channel_.encoder.trim(); }
   /// Adds a Write of no bytes, which has no effect on the peer, unless other bytes are on their way.
   void frame_empty_write() noexcept;
   [[nodiscard]] std::span<iovec> unsent() const noexcept { return channel_.encoder.unsent(); }

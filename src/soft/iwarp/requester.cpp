@@ -152,6 +152,7 @@ std::span<std::byte> Requester::destination(std::uint32_t offset) noexcept {
   if (read == nullptr || read->local.length == 0) return {&proof_byte_, 1};
   const auto part = channel_.memory.locate(read->local, response_bytes_ + offset, Access::local_write);
   if (part.empty()) [[unlikely]] {
+    if (read->local.pieces == &no_destination) return dropped_;
     channel_.terminate = {.fault = Fault::local};
     channel_.stop(bad_local_memory(), proves - 1);
   }
@@ -177,7 +178,8 @@ bool Requester::on_atomic_response(const Segment& segment, Bytes body) noexcept 
   if (body.size() != AtomicResponse::size) return channel_.refuse(Fault::bad_request, segment);
   const auto [id, before] = AtomicResponse::decode(body.data());
   if (id != static_cast<std::uint32_t>(reads_.head() + 1)) return channel_.refuse(Fault::bad_request, segment);
-  if (!channel_.memory.scatter(atomic->local, 0, std::as_bytes(std::span(&before, 1))))
+  if (!channel_.memory.scatter(atomic->local, 0, std::as_bytes(std::span(&before, 1))) &&
+      atomic->local.pieces != &no_destination)
     return channel_.stop(bad_local_memory(), reads_.front().proves - 1);
   finish_read();
   return true;

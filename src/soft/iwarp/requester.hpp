@@ -2,6 +2,7 @@
 
 #include "device/data_path.hpp"
 #include "soft/iwarp/channel.hpp"
+#include "soft/queues/withdrawal.hpp"
 
 namespace yonder::soft::iwarp {
 
@@ -34,6 +35,12 @@ class Requester {
   /// All that was framed has left.
   void on_sent() noexcept {
     if (std::exchange(released_, issued_) != issued_) channel_.queues.retire(released_, proved_);
+  }
+
+  void withdraw(std::uint64_t id, const device::MakeCopy& copy) {
+    dropped_.resize(64 << 10);
+    channel_.encoder.copy_payloads();
+    withdraw_request(sends_, channel_.memory, id, copy, issued_, issued_bytes_);
   }
 
   /// Read Responses, as in `Decoder::Sink`.
@@ -75,7 +82,8 @@ class Requester {
   std::uint32_t response_bytes_ = 0;
   std::uint32_t send_sequence_ = 0;  ///< The latest message number on queue 0, and on the peer's queue 3.
   std::uint32_t atomic_sequence_ = 0;
-  std::byte proof_byte_{};  ///< Takes what is read from `Terms::proof_target`.
+  std::byte proof_byte_{};          ///< Takes what is read from `Terms::proof_target`.
+  std::vector<std::byte> dropped_;  ///< Takes the responses to withdrawn Reads.
 };
 
 }  // namespace yonder::soft::iwarp

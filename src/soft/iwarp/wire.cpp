@@ -100,6 +100,7 @@ void Wire::flush() noexcept {
 }
 
 bool Wire::park() noexcept {
+  rdmap_.trim();
   release_response();
   polls_to_skip_ = 0;
   count_sole_inputs(0);
@@ -246,6 +247,11 @@ device::Submitted Wire::submit(std::span<const device::Step> steps, std::uint64_
   if (done > 0 && posted == 0 && pair_.ready())
     steps[done - 1].flags.deferrable&& reactor_.coalesces() ? activate() : on_sends_posted();
   return {done, posted};
+}
+
+void Wire::withdraw(std::uint64_t id, const device::MakeCopy& copy) {
+  const BiasedLock::Guard guard(reactor_.lock());
+  if (pair_.ready()) rdmap_.withdraw(id, copy);
 }
 
 /// Frames what it can and writes once. Returns whether it did anything.

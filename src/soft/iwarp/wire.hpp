@@ -28,6 +28,7 @@ class Wire final : public soft::Wire, private Queues {
 
   device::Submitted submit(std::span<const device::Step> steps, std::uint64_t first_id) noexcept override;
   device::Received receive(device::Prefix mask, std::byte* into, std::size_t room, bool patient) noexcept override;
+  void withdraw(std::uint64_t id, const device::MakeCopy& copy) override;
 
  private:
   /// Copies a Send or a streamed Write to the outgoing bytes, or returns false.

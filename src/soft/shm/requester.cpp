@@ -21,7 +21,7 @@ bool Requester::advance(std::size_t most, std::size_t& moved) noexcept {
   if (work.marked() && !in_lane_) [[unlikely]]
     return push_mark(work);
   if (work.opcode == Opcode::send || in_lane_ || work.streamed()) return push_bytes(work, moved);
-  if (work.local.length == 0) {
+  if (work.local.length == issued_bytes_) {
     work.needs_proof = false;
     finish_request();
     return true;
@@ -90,7 +90,8 @@ bool Requester::push_bytes(Work& work, std::size_t& moved) noexcept {
                         ? memory.locate(work.local, issued_bytes_ + prefix, Access::none)
                         : std::span<std::byte>();
   const KeyView& source = memory.source();
-  const bool zero_copy = !work.streamed() && part.size() >= least && source.segment_length != 0;
+  const bool zero_copy =
+      !work.streamed() && part.size() >= least && source.segment_length != 0 && allows_zero_copy_;
 
   const bool wants_acknowledgement = work.needs_proof || (zero_copy && work.signalled);
   const std::uint32_t send_flags =
@@ -176,7 +177,7 @@ Fault Requester::take_response(const Record& record, Bytes payload) noexcept {
     const PieceList& local = pair_.sends()[*number].local;
     if (payload.size() > local.length - response_bytes_) return Fault::bad_request;
     prefetch_memory_of(*number + 1);
-    if (!pair_.memory().scatter(local, response_bytes_, payload)) {
+    if (!pair_.memory().scatter(local, response_bytes_, payload) && local.pieces != &no_destination) {
       pair_.stop_for_local_memory(number);
       return Fault::none;
     }

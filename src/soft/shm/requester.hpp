@@ -1,6 +1,7 @@
 #pragma once
 
 #include "soft/queues/queue_pair.hpp"
+#include "soft/queues/withdrawal.hpp"
 #include "soft/shm/direct_access.hpp"
 #include "soft/shm/ring_copier.hpp"
 
@@ -22,6 +23,12 @@ class Requester {
   /// The peer has refused the request with this number, and ended.
   void on_refused(Fault fault, std::uint16_t number) noexcept;
 
+  /// A stopped peer could not be made to let go of our arena, so all bytes are then copied to the lane.
+  void expect_withdrawals() noexcept { allows_zero_copy_ = false; }
+  void withdraw(std::uint64_t id, const device::MakeCopy& copy) {
+    withdraw_request(pair_.sends(), pair_.memory(), id, copy, issued_, issued_bytes_);
+  }
+
   /// For a Send that is no request: the number of one that has completed.
   [[nodiscard]] std::uint16_t spare_number() const noexcept { return static_cast<std::uint16_t>(issued_ - 1); }
 
@@ -41,6 +48,7 @@ class Requester {
   std::uint32_t issued_bytes_ = 0;
   bool in_lane_ = false;  ///< Part of that request has gone through the lane, so the rest must.
   std::uint64_t proved_ = 0;
+  bool allows_zero_copy_ = true;
   RingQueue<std::uint64_t> outstanding_reads_{max_reads_in_flight};  ///< And atomics.
   std::uint32_t response_bytes_ = 0;
   RingCopier copier_;

@@ -14,6 +14,14 @@ class Wire final : public soft::Wire {
 
   device::Submitted submit(std::span<const device::Step> steps, std::uint64_t first_id) noexcept override;
   device::Received receive(device::Prefix mask, std::byte* into, std::size_t room, bool patient) noexcept override;
+  void expect_withdrawals() noexcept override {
+    const BiasedLock::Guard guard(lock_);
+    requester_.expect_withdrawals();
+  }
+  void withdraw(std::uint64_t id, const device::MakeCopy& copy) override {
+    const BiasedLock::Guard guard(lock_);
+    requester_.withdraw(id, copy);
+  }
 
   void on_ready(std::uint32_t events) noexcept override;
   bool poll() noexcept override;
