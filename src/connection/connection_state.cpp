@@ -202,7 +202,7 @@ void ConnectionState::on_established(rdma::Event& event) noexcept {
   }
   local_address = pair_->local_address();
   move_to(State::connected);
-  statistics.open(transport, local_address, peer_address);
+  statistics.open(transport, local_address, peer_address, rdma::data_path_of(*pair_));
   outbox.connect(rdma::data_path_of(*pair_), capabilities.survives_deadlines);
   inbox.connect(rdma::data_path_of(*pair_));
   if (managed()) {
@@ -400,6 +400,7 @@ void ConnectionState::end() noexcept {
 
   drain_timer_.cancel();
   inbox.close_stream();
+  statistics.close();
   pair_.reset();
   if (queue_ != nullptr) queue_->reserved -= reserved_;
   admission_.reset();

@@ -99,7 +99,7 @@ class ConnectionState final : public Recipient, public Supervisor, private Runna
   std::uint64_t max_message_size = 0;
   /// The longest message that is within that limit, and goes to the device as it is.
   std::uint64_t max_eager_size = 0;
-  Tally statistics{context};
+  ConnectionCounters statistics{context};
   Outbox outbox{*this, context, memory, flow_, statistics};
   Inbox inbox{*this, context, memory, flow_, statistics, outbox};
 

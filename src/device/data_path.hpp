@@ -6,6 +6,7 @@
 #include <functional>
 #include <span>
 
+#include "device/access_counts.hpp"
 #include "device/stream.hpp"
 
 namespace yonder::device {
@@ -115,6 +116,10 @@ class DataPath {
   bool offloaded = false;
   /// The peer reads pool memory by itself, with one copy.
   bool shares_pool = false;
+  /// What the peer has done to our memory, if the device knows. Any thread may read it.
+  const AccessCounts* served = nullptr;
+  /// If set, the peer takes its `served` from here, so the caller keeps its counts in this place.
+  AccessCounts* requested = nullptr;
 
  protected:
   ~DataPath() = default;

@@ -2,6 +2,7 @@
 
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
+#include "device/access_counts.hpp"
 #include "rdma/internals.hpp"
 #include "rdma/private_calls.hpp"
 
@@ -184,7 +185,7 @@ bool QueuePair::bind(MemoryWindow& window, const MemoryRegion& region, std::span
   if (!within(offset, slice.size(), memory.bytes.size()))
     throw Error(Errc::invalid_argument, "the slice leaves the region");
   return state_->bind(opening, memory, memory.bytes.subspan(offset, slice.size()),
-                      access & (Access::read | Access::write | Access::atomic), id);
+                      access & (Access::read | Access::write | Access::atomic | device::internal_key), id);
 }
 
 bool QueuePair::invalidate(MemoryWindow& window, std::uint64_t id) {

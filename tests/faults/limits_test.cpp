@@ -37,6 +37,27 @@ Task<> send_numbers(Connection& peer, std::size_t count, std::size_t& sent) {
   }
 }
 
+TEST_P(SoftLimits, OnKeysStopGrantsButNeitherConnectsNorLargeSends) {
+  const auto part = [](End& end) {
+    const Buffer page = end.zeros(64);
+    std::vector<Grant> grants;
+    Result<Grant> grant;
+    while ((grant = end.peer.grant(page, Access::read).result())) grants.push_back(std::move(*grant));
+    expect_harmless(grant, Errc::limit_reached);
+    EXPECT_GT(grants.size(), 59'900U);
+
+    Connection fresh = end.meet();
+    for (const Memory kind : {Memory::pool}) {
+      const Buffer message = end.zeros(3 * mib, kind);
+      fill_pattern(message.bytes(), 1);
+      const auto both = end.context.run(when_all(fresh.send(message), fresh.receive()));
+      EXPECT_TRUE(has_pattern(std::get<1>(both), 1));
+    }
+    fresh.close().wait();
+  };
+  run(part, part);
+}
+
 TEST_P(Limits, HoldASenderBackWhileItsReceiverSleepsButNotItsReads) {
   const std::size_t count = scaled(100'000);
   run(

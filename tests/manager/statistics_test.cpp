@@ -72,6 +72,35 @@ TEST(Samples, AreRareWhenEventsAreManyAndTheirWeightsCountEveryEvent) {
 }
 
 YONDER_TEST_GROUP(Counting, OnTransport, on_every_transport());
+YONDER_TEST_GROUP(Serving, OnTransport, with_each_memory(on_soft_device()));
+
+TEST_P(Serving, IsCountedAtTheTargetWithoutTheLibrarysOwnReads) {
+  alone([] {
+    const Mapping own(mib);
+    const ManagerPair pair(any_port());
+    const auto& [server, client, address, to_server, to_client, memory, no_grant] = pair;
+    const Buffer target =
+        GetParam().server == Memory::pool ? server.allocate(mib) : server.domain().adopt(own.bytes());
+    const Grant grant = server.grant(to_client, target, Access::read | Access::write | Access::atomic).wait().grant;
+    const Buffer local = client.allocate(mib);
+    for (const std::size_t size : {std::size_t{8}, mib})
+      client.write(to_server, local.slice(0, size), grant.remote()).wait();
+    for (int i = 0; i < 3; ++i) client.read(to_server, local.slice(0, 100), grant.remote()).wait();
+    client.fetch_add(to_server, grant.remote(), 1).wait();
+    server.send(to_client, target).wait();
+    const auto served = [](const Statistics& counted) {
+      return std::tuple(counted.served_writes, counted.served_reads, counted.served_atomics,
+                        counted.served_bytes_in, counted.served_bytes_out);
+    };
+    const std::tuple expected(2, 3, 1, mib + 8, 300);
+    EXPECT_EQ(served(server.statistics(to_client)), expected);
+    EXPECT_EQ(served(client.statistics()), std::tuple(0, 0, 0, 0, 0));
+    client.close(to_server).wait();
+    server.close(to_client).wait();
+    EXPECT_EQ(served(server.statistics()), expected);
+    EXPECT_EQ(client.statistics().bytes_out, mib + 8);
+  });
+}
 
 TEST_P(Counting, ShowsASlowReceiverAtBothEnds) {
   alone([] {

@@ -81,6 +81,10 @@ class Stats(CommandTest):
         for counted in (report["total"], *report["connections"]):
             self.assertEqual([counted[kind] for kind in ("sends", "receives", "reads", "writes")], [2, 2, 1, 1])
             self.assertEqual((counted["bytes_out"], counted["bytes_in"]), (132, 132))
+        served = reports[client.process.pid]["total"]
+        self.assertEqual([served[f"served_{kind}"] for kind in ("reads", "writes", "bytes_out")], [1, 1, 100])
+        self.assertIn("1 writes, 1 reads, 0 atomics; 100 B out, 100 B in", self.output(client.process.pid))
+        self.assertRegex(self.output(client.process.pid, "--prometheus"), r'served_bytes_total{.*"in"} 100\n')
         self.assertEqual([connection["state"] for connection in report["connections"]], ["connected"])
         self.assertGreater(report["pools"][0]["bytes_in_use"], 0)
 

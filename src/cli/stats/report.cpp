@@ -62,6 +62,10 @@ Fields fields_of(const Json& object, std::initializer_list<std::string_view> num
 
 Fields with_statistics(Fields fields) {
   for (const std::string_view name : statistics_fields) static_cast<void>(fields[name]);
+  // A program of the first release lacks these.
+  for (const char* name :
+       {"served_writes", "served_reads", "served_atomics", "served_bytes_in", "served_bytes_out"})
+    fields.numbers.try_emplace(name, 0);
   return fields;
 }
 
@@ -118,10 +122,16 @@ double Fields::operations() const {
   return own["sends"] + own["receives"] + own["writes"] + own["reads"] + own["atomics"];
 }
 
+double Fields::served_operations() const {
+  const Fields& own = *this;
+  return own["served_writes"] + own["served_reads"] + own["served_atomics"];
+}
+
 std::vector<const Fields*> busiest_connections(const Report& report, std::size_t most) {
   std::multimap<std::pair<double, double>, const Fields*, std::greater<>> by_load;
   for (const Fields& connection : report.connections) {
-    by_load.emplace(std::pair(connection["bandwidth_out"] + connection["bandwidth_in"], connection.operations()),
+    by_load.emplace(std::pair(connection["bandwidth_out"] + connection["bandwidth_in"],
+                              connection.operations() + connection.served_operations()),
                     &connection);
   }
   std::vector<const Fields*> busiest;

@@ -16,6 +16,7 @@ struct Fields {
   [[nodiscard]] double operator[](std::string_view name) const;
   [[nodiscard]] const std::string& text(std::string_view name) const;
   [[nodiscard]] double operations() const;
+  [[nodiscard]] double served_operations() const;
 
   std::map<std::string, double, std::less<>> numbers;
   std::map<std::string, std::string, std::less<>> texts;
@@ -39,7 +40,7 @@ struct Report {
 /// Throws, with the cause, unless `json` is a whole report of a version that we know. Unknown fields are ignored.
 Report parse_report(std::string json);
 
-/// By their bandwidth now, and then by the operations that they have done.
+/// By their bandwidth now, and then by the operations that they have done or served.
 std::vector<const Fields*> busiest_connections(const Report& report, std::size_t most);
 
 }  // namespace yonder::cli::stats

@@ -103,10 +103,11 @@ class Change {
     const double operations = now_.operations() - (before_ == nullptr ? 0 : before_->operations());
     row.insert(row.end(), {about(rate(operations)), per_second(now_["bandwidth_out"]),
                            per_second(now_["bandwidth_in"]), latency(now_, "p50"), latency(now_, "p99"),
-                           queues(now_), about(rate(difference_of("credit_stalls"))), whole(now_["errors"])});
+                           queues(now_), about(rate(difference_of("credit_stalls"))), whole(now_["errors"]),
+                           per_second(rate(difference_of("served_bytes_out") + difference_of("served_bytes_in")))});
   }
   static Lines heads_after(Lines first) {
-    first.insert(first.end(), {"OPS/S", "OUT", "IN", "P50", "P99", "QUEUES", "STALLS/S", "ERRORS"});
+    first.insert(first.end(), {"OPS/S", "OUT", "IN", "P50", "P99", "QUEUES", "STALLS/S", "ERRORS", "SERVED"});
     return first;
   }
 
@@ -136,6 +137,9 @@ Lines describe(const Report& report, std::size_t most_connections) {
     add(way, fmt::format("{}; now {}, peak {}", in_bytes(total["bytes_" + way]),
                          per_second(total["bandwidth_" + way]), per_second(total["peak_bandwidth_" + way])));
   }
+  add("served", fmt::format("{:.0f} writes, {:.0f} reads, {:.0f} atomics; {} out, {} in", total["served_writes"],
+                            total["served_reads"], total["served_atomics"], in_bytes(total["served_bytes_out"]),
+                            in_bytes(total["served_bytes_in"])));
   add("trouble", fmt::format("{:.0f} errors, {:.0f} retries, {:.0f} credit stalls", total["errors"],
                              total["retries"], total["credit_stalls"]));
   add("latency",
@@ -155,14 +159,14 @@ Lines describe(const Report& report, std::size_t most_connections) {
   }
 
   Table connections(
-      4, {"ID", "PEER", "OVER", "STATE", "OPS", "OUT", "IN", "P50", "P99", "QUEUES", "STALLS", "ERRORS"});
+      4, {"ID", "PEER", "OVER", "STATE", "OPS", "OUT", "IN", "P50", "P99", "QUEUES", "STALLS", "ERRORS", "SERVED"});
   const auto shown = busiest_connections(report, most_connections);
   for (const Fields* each : shown) {
     const Fields& fields = *each;
     connections.add({whole(fields["id"]), fields.text("peer_name"), fields.text("transport"), fields.text("state"),
                      whole(fields.operations()), in_bytes(fields["bytes_out"]), in_bytes(fields["bytes_in"]),
                      latency(fields, "p50"), latency(fields, "p99"), queues(fields), whole(fields["credit_stalls"]),
-                     whole(fields["errors"])});
+                     whole(fields["errors"]), in_bytes(fields["served_bytes_out"] + fields["served_bytes_in"])});
   }
   connections.append_to(lines);
   note_the_rest(lines, report.connections.size() - shown.size());

@@ -6,7 +6,7 @@
 #include "base/fork.hpp"
 #include "connection/memory/heartbeat.hpp"
 #include "connection/memory/pool.hpp"
-#include "connection/statistics/ledger.hpp"
+#include "connection/statistics/registry.hpp"
 #include "connection/statistics/server.hpp"
 
 namespace yonder::detail {

@@ -3,6 +3,7 @@
 #include "base/bytes.hpp"
 #include "base/clock.hpp"
 #include "base/thread.hpp"
+#include "device/access_counts.hpp"
 
 namespace yonder::detail {
 namespace {
@@ -12,7 +13,7 @@ constexpr std::chrono::milliseconds period{50};
 
 }  // namespace
 
-Heartbeat::Heartbeat(const DeviceUse& soft) : word_(soft.protection, 8, Access::read) {
+Heartbeat::Heartbeat(const DeviceUse& soft) : word_(soft.protection, 8, Access::read | device::internal_key) {
   beat();
   thread_ = start_thread("yonder-beat", [this] {
     std::unique_lock lock(mutex_);

@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "base/sanitizer.hpp"
 #include "connection/memory/pages.hpp"
+#include "device/access_counts.hpp"
 
 namespace yonder::detail {
 namespace {
@@ -168,8 +169,8 @@ Block& Pool::take(Shelf& shelf, std::uint8_t size_class, bool hit) noexcept {
 
 std::list<Slab> Pool::make_slab(std::size_t size, std::size_t block_size, Shelf& shelf) const {
   std::list<Slab> made;
-  Slab& slab =
-      made.emplace_back(rdma::MemoryRegion(soft_.protection, size, Access::local_write), block_size, shelf);
+  Slab& slab = made.emplace_back(
+      rdma::MemoryRegion(soft_.protection, size, Access::local_write | device::internal_key), block_size, shelf);
   slab.place = made.begin();
   slab.huge = huge_pages_ && size % huge_page == 0 && make_huge(slab.extent.bytes());
   if (prefault_) prefault(slab.extent.bytes());

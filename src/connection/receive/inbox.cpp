@@ -24,7 +24,7 @@ constexpr std::uint32_t most_copied_out = 16 << 10;
 }  // namespace
 
 Inbox::Inbox(Supervisor& supervisor, ContextState& context, const DeviceMemory& memory, FlowControl& flow,
-             Tally& statistics, Outbox& outbox) noexcept
+             ConnectionCounters& statistics, Outbox& outbox) noexcept
     : flow_(flow),
       statistics_(statistics),
       context_(context),

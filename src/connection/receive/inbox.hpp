@@ -10,7 +10,7 @@ namespace yonder::detail {
 class Inbox {
  public:
   Inbox(Supervisor& supervisor, ContextState& context, const DeviceMemory& memory, FlowControl& flow,
-        Tally& statistics, Outbox& outbox) noexcept;
+        ConnectionCounters& statistics, Outbox& outbox) noexcept;
   Inbox(const Inbox&) = delete;
   Inbox& operator=(const Inbox&) = delete;
   ~Inbox() { release_memory(); }
@@ -98,7 +98,7 @@ class Inbox {
   [[gnu::noinline]] bool take_into_pool(Receive& receive, std::size_t size) noexcept;
   [[gnu::always_inline]] void on_taken(std::size_t size) noexcept {
     ++statistics_.receives;
-    statistics_.bytes_in += size;
+    statistics_.bytes_received += size;
     statistics_.stay_awake();
     if (flow_.on_taken()) return_credits();
   }
@@ -126,7 +126,7 @@ class Inbox {
   std::uint64_t largest_message_ = ~std::uint64_t{0};
   std::uint64_t taken_from_wire_ = 0;
   FlowControl& flow_;
-  Tally& statistics_;
+  ConnectionCounters& statistics_;
   ContextState& context_;
   Supervisor& supervisor_;
   const DeviceMemory& memory_;

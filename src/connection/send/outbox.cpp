@@ -54,7 +54,7 @@ void gather(const Step& send, std::uint64_t offset, std::span<std::byte> to) {
 using rdma::Opcode;
 
 Outbox::Outbox(Supervisor& supervisor, ContextState& context, const DeviceMemory& memory, FlowControl& flow,
-               Tally& statistics) noexcept
+               ConnectionCounters& statistics) noexcept
     : queue_(memory, statistics.send_queue),
       flow_(flow),
       statistics_(statistics),

@@ -5,7 +5,7 @@
 #include "connection/send/backlog.hpp"
 #include "connection/send/rendezvous_keys.hpp"
 #include "connection/send/send_queue.hpp"
-#include "connection/statistics/tally.hpp"
+#include "connection/statistics/connection_counters.hpp"
 
 namespace yonder::detail {
 
@@ -14,7 +14,7 @@ namespace yonder::detail {
 class Outbox final : private Runnable {
  public:
   Outbox(Supervisor& supervisor, ContextState& context, const DeviceMemory& memory, FlowControl& flow,
-         Tally& statistics) noexcept;
+         ConnectionCounters& statistics) noexcept;
 
   /// Once the queue pair exists, once a managed peer's terms are known, and once it is established.
   void open(rdma::QueuePair& pair, std::uint32_t depth, std::uint64_t first_id);
@@ -156,7 +156,7 @@ class Outbox final : private Runnable {
   std::uint64_t largest_eager_ = ~std::uint64_t{0};
   SendQueue queue_;
   FlowControl& flow_;
-  Tally& statistics_;
+  ConnectionCounters& statistics_;
   ContextState& context_;
   Supervisor& supervisor_;
   const DeviceMemory& memory_;

@@ -25,7 +25,7 @@ class RendezvousKeys {
     const Bytes bytes(gathered ? transfer.gathered.data() : step.data, step.size);
     if (!entry.window) entry.window.emplace(memory_.device.protection);
     queue_.bind(transfer, *entry.window, gathered ? *Internals::block(transfer.gathered) : *block_of(step), bytes,
-                Access::read);
+                memory_.device.number == 0 ? Access::read | device::internal_key : Access::read);
     entry.transfer = &transfer;
     entry.gathered = std::move(transfer.gathered);
     open_.push();

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/count.hpp"
 #include "base/ring_queue.hpp"
 #include "connection/memory/device_memory.hpp"
 #include "connection/send/transfer.hpp"
-#include "connection/statistics/count.hpp"
 
 namespace yonder::detail {
 

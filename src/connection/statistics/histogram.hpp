@@ -4,8 +4,8 @@
 #include <atomic>
 #include <chrono>
 
+#include "base/count.hpp"
 #include "base/histogram.hpp"
-#include "connection/statistics/count.hpp"
 #include "yonder/statistics.hpp"
 
 namespace yonder::detail {

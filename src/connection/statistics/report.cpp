@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "connection/memory/pool.hpp"
-#include "connection/statistics/ledger.hpp"
+#include "connection/statistics/registry.hpp"
 #include "connection/statistics/unicode.hpp"
 #include "yonder/counter.hpp"
 
@@ -44,6 +44,11 @@ void add_statistics(Json& object, const Statistics& counted) {
   object["atomics"] = counted.atomics;
   object["bytes_out"] = counted.bytes_out;
   object["bytes_in"] = counted.bytes_in;
+  object["served_writes"] = counted.served_writes;
+  object["served_reads"] = counted.served_reads;
+  object["served_atomics"] = counted.served_atomics;
+  object["served_bytes_in"] = counted.served_bytes_in;
+  object["served_bytes_out"] = counted.served_bytes_out;
   object["errors"] = counted.errors;
   object["retries"] = counted.retries;
   object["credit_stalls"] = counted.credit_stalls;
@@ -116,14 +121,14 @@ std::string statistics_report() {
   std::vector<ReportedConnection> connections;
   std::vector<ReportedPool> pools;
   {
-    detail::Ledger& ledger = detail::Ledger::get();
-    const std::lock_guard lock(ledger.mutex);
-    total = ledger.total->read();
-    ledger.total->members.for_each([&](const detail::Membership& member) {
-      detail::Tally& tally = *member.tally;
-      connections.push_back({tally.identity(), tally.state.load(std::memory_order_relaxed), tally.read()});
+    detail::Registry& registry = detail::Registry::get();
+    const std::lock_guard lock(registry.mutex);
+    total = registry.total->read();
+    registry.total->members.for_each([&](const detail::Membership& member) {
+      detail::ConnectionCounters& counters = *member.counters;
+      connections.push_back({counters.identity(), counters.state.load(std::memory_order_relaxed), counters.read()});
     });
-    ledger.pools.for_each(
+    registry.pools.for_each(
         [&](const detail::PoolListing& listing) { pools.push_back({listing.number, listing.pool.statistics()}); });
   }
   Json report;

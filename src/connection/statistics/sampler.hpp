@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/clock.hpp"
-#include "connection/statistics/count.hpp"
+#include "base/count.hpp"
 
 namespace yonder::detail {
 

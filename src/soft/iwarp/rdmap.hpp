@@ -20,6 +20,7 @@ class Rdmap final : private Decoder::Sink {
   /// soon.
   bool end_input() noexcept { return responder_.end_input(decoder_.placing(), decoder_.placed()); }
   [[nodiscard]] const Requester& requester() const noexcept { return requester_; }
+  [[nodiscard]] const device::AccessCounts& served() const noexcept { return responder_.served(); }
   /// Whether `decode` is halted by a message that has no receive. It is offered again after `resume`.
   [[nodiscard]] bool awaits_receive() const noexcept { return responder_.waiting().has_value(); }
   void resume() noexcept { responder_.stop_waiting(); }

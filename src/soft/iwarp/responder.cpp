@@ -59,7 +59,8 @@ void Responder::end(const Segment& segment) noexcept {
   if (is_streamed(segment)) return channel_.stream->advance_to(segment.offset + segment.length);
   if (segment.verb == Verb::write) {
     write_bytes_ += segment.length;
-    if (segment.last) written_ = std::exchange(write_bytes_, 0);
+    served_.bytes_written += segment.length;
+    if (segment.last && (written_ = std::exchange(write_bytes_, 0)) > 0) ++served_.writes;
     return;
   }
   message_bytes_ += segment.length;
@@ -101,6 +102,10 @@ bool Responder::on_read_or_atomic(const Segment& segment, Bytes body) noexcept {
                                                                 Access::read, memory);
     if (fault != Fault::none) return channel_.refuse(fault, segment, read);
     responses_.push() = {read, false};
+    if (read.length == 0 || allows(static_cast<Access>(channel_.memory.opened().rights), device::internal_key))
+      return true;
+    ++served_.reads;
+    served_.bytes_read += read.length;
     return true;
   }
   const AtomicRequest atomic = AtomicRequest::decode(body.data());
@@ -111,6 +116,7 @@ bool Responder::on_read_or_atomic(const Segment& segment, Bytes body) noexcept {
   std::uint64_t before = word_at(memory).load();
   while (!word_at(memory).compare_exchange_weak(before, atomic.apply(before))) continue;
   responses_.push() = {{.sink_key = atomic.id, .source_offset = before}, true};
+  ++served_.atomics;
   return true;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/access_counts.hpp"
 #include "soft/iwarp/channel.hpp"
 
 namespace yonder::soft::iwarp {
@@ -41,6 +42,7 @@ class Responder {
   [[nodiscard]] bool owes_only_a_proof() const noexcept {
     return responses_.size() == 1 && responses_.front().read.length == 0 && !responses_.front().atomic;
   }
+  [[nodiscard]] const device::AccessCounts& served() const noexcept { return served_; }
   /// Adds one frame, or returns false.
   bool frame() noexcept { return has_output() && frame_response(); }
 
@@ -72,6 +74,7 @@ class Responder {
   std::optional<Segment> waiting_;
   std::uint32_t write_bytes_ = 0;  ///< Of the Write that is coming in, and of the last whole one.
   std::uint32_t written_ = 0;
+  device::AccessCounts served_;
   std::array<std::byte, 1024> scratch_{};  ///< Takes immediate data, and what is dropped.
 };
 

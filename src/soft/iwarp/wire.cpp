@@ -30,6 +30,7 @@ Wire::Wire(QueuePair& pair, std::unique_ptr<Stream> stream, const Terms& terms)
       pair_(pair),
       stream_(std::move(stream)),
       rdmap_(terms, *this, pair.sends(), pair.memory(), pair.stream()) {
+  served = &rdmap_.served();
   rdmap_.set_segment_size(stream_->segment_size());
   watch(stream_->descriptor(), EPOLLIN);
   output_pending_ = terms.initiator;

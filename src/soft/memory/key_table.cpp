@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/errors.hpp"
+#include "device/access_counts.hpp"
 
 namespace yonder::soft {
 namespace {
@@ -48,12 +49,13 @@ std::uint32_t KeyIssuer::draw() noexcept {
 }
 
 std::uint32_t KeyIssuer::issue(const KeyFields& fields) {
+  const bool internal = allows(static_cast<Access>(fields.rights), device::internal_key);
+  if (const std::size_t live = used_ - free_.size();
+      live >= KeyTable::max_keys + (internal ? KeyTable::reserved_keys : 0)) {
+    throw make_error(Errc::limit_reached,
+                     "the soft device has {} keys in use, its limit; release some grants or registrations", live);
+  }
   if (free_.empty()) {
-    if (used_ == KeyTable::max_keys) {
-      throw make_error(Errc::limit_reached,
-                       "the soft device has {} keys in use, its limit; release some grants or registrations",
-                       used_);
-    }
     free_.reserve(std::bit_ceil(used_ + 1));  // So that withdrawing never allocates.
     free_.push_back(static_cast<std::uint16_t>(++used_));
   }

@@ -69,6 +69,8 @@ struct KeyView : KeyFields {
 struct KeyTable {
   static constexpr std::size_t cells = 1 << 16;
   static constexpr std::uint32_t max_keys = 60'000;
+  /// Beyond those, for the library's own keys, so that a program at the limit can still connect and send.
+  static constexpr std::uint32_t reserved_keys = 5'000;
 
   struct alignas(64) Entry {
     /// A serial number above the key, or 0. It guards the fields like a sequence lock: all stores are releases and

@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "base/bytes.hpp"
+#include "device/access_counts.hpp"
 
 namespace yonder::soft::shm {
 
@@ -86,6 +87,8 @@ struct Lane {
   alignas(128) std::atomic<std::uint32_t> held_key;
   /// Not 0 once the writer has ended the connection. Stored with seq_cst, against the reader's `held_key`.
   alignas(128) std::atomic<std::uint32_t> ended;
+  /// What the writer has asked of the reader's memory, most of which the reader never sees. Only for statistics.
+  alignas(128) device::AccessCounts accesses;
   alignas(128) std::array<Cell, cell_count> cells;
   alignas(4096) std::array<std::byte, ring_size> ring;
 

@@ -26,6 +26,8 @@ Wire::Wire(QueuePair& pair, std::shared_ptr<Session> session, PeerMemory peer, s
       requester_(pair, duplex_, direct_),
       responder_(pair, duplex_, direct_.peer, requester_) {
   shares_pool = true;
+  served = &duplex_.in.accesses;
+  requested = &duplex_.out.accesses;
   watch(duplex_.session()->socket, EPOLLIN);
   activate();
 }

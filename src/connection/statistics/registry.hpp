@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "base/per_process.hpp"
-#include "connection/statistics/tally.hpp"
+#include "connection/statistics/connection_counters.hpp"
 
 namespace yonder::detail {
 
@@ -21,9 +21,9 @@ class PoolListing : public Hook<> {
 
 /// Every connection and pool of the process. The lock is never held across input or output, and a context waits for
 /// it only to make or destroy a connection.
-struct Ledger {
+struct Registry {
   /// A domain has called this before anything that must not throw does.
-  static Ledger& get() { return per_process<Ledger>(); }
+  static Registry& get() { return per_process<Registry>(); }
 
   std::mutex mutex;
   const std::shared_ptr<Account> total = std::make_shared<Account>();

@@ -1,7 +1,7 @@
-#include "connection/statistics/tally.hpp"
+#include "connection/statistics/connection_counters.hpp"
 
 #include "connection/loop/context_state.hpp"
-#include "connection/statistics/ledger.hpp"
+#include "connection/statistics/registry.hpp"
 
 namespace yonder::detail {
 namespace {
@@ -28,81 +28,91 @@ Statistics Period::complete(const Sums& sums) const noexcept {
 }
 
 Statistics Account::read() noexcept {
-  Sums sums{departed.counts, {}};
-  sums.latency.merge(departed.latency);
-  members.for_each([&](Membership& member) { member.tally->add_to(sums); });
+  Sums sums{destroyed.counts, {}};
+  sums.latency.merge(destroyed.latency);
+  members.for_each([&](Membership& member) { member.counters->add_to(sums); });
   return period.complete(sums);
 }
 
-Tally::~Tally() {
-  if (in_total_.tally == nullptr) return;
-  const std::lock_guard lock(Ledger::get().mutex);
+ConnectionCounters::~ConnectionCounters() {
+  if (in_total_.counters == nullptr) return;
+  const std::lock_guard lock(Registry::get().mutex);
   for (Count* level : {&send_queue, &waiting, &receive_queue}) level->set(0);
-  const auto depart = [&](Membership& member) {
-    add_to(member.account->departed);
+  const auto leave = [&](Membership& member) {
+    add_to(member.account->destroyed);
     member.unlink();
   };
-  depart(in_total_);
-  for (Membership& member : in_meters_) depart(member);
+  leave(in_total_);
+  for (Membership& member : in_meters_) leave(member);
 }
 
-void Tally::open(Transport transport, const SocketAddress& local, const SocketAddress& peer) noexcept {
-  Ledger& ledger = Ledger::get();
-  const std::lock_guard lock(ledger.mutex);
-  identity_ = {++ledger.last_connection, transport, local, peer, std::move(identity_.peer_name)};
-  in_total_.tally = this;
-  in_total_.account = ledger.total;
-  ledger.total->members.push_back(in_total_);
+void ConnectionCounters::open(Transport transport, const SocketAddress& local, const SocketAddress& peer,
+                              const device::DataPath& path) noexcept {
+  Registry& registry = Registry::get();
+  const std::lock_guard lock(registry.mutex);
+  identity_ = {++registry.last_connection, transport, local, peer, std::move(identity_.peer_name)};
+  in_total_.counters = this;
+  in_total_.account = registry.total;
+  registry.total->members.push_back(in_total_);
+  if (path.requested != nullptr) requested_ = path.requested;
+  if (path.served != nullptr) served_ = path.served;
 }
 
-void Tally::join(const std::shared_ptr<Account>& account) {
+void ConnectionCounters::close() noexcept {
+  if (in_total_.counters == nullptr) return;
+  const std::lock_guard lock(Registry::get().mutex);
+  own_requested_.copy_from(*std::exchange(requested_, &own_requested_));
+  own_served_.copy_from(*std::exchange(served_, &own_served_));
+}
+
+void ConnectionCounters::join(const std::shared_ptr<Account>& account) {
   if (std::ranges::find(in_meters_, account, &Membership::account) != in_meters_.end()) return;
   Membership& member = in_meters_.emplace_front();
-  member.tally = this;
+  member.counters = this;
   member.account = account;
   account->members.push_back(member);
 }
 
-LatencySample Tally::begin_sample() noexcept {
+LatencySample ConnectionCounters::begin_sample() noexcept {
   if (!awake_) wake(Clock::now());
   const Clock::time_point now = Clock::now();
   return {now, operations.restart(context_.samplers.operations.next_gap(now))};
 }
 
-void Tally::wake(Clock::time_point now) noexcept {
+void ConnectionCounters::wake(Clock::time_point now) noexcept {
   awake_ = true;
   set_tick(now);
 }
 
-void Tally::set_tick(Clock::time_point now) noexcept {
+void ConnectionCounters::set_tick(Clock::time_point now) noexcept {
   moving_since_.store(now, std::memory_order_relaxed);
   // On the slots' edges, so that one wake-up serves all of a context's connections.
   context_.set_timer(tick_, Clock::time_point(Rate::Slot(Rate::slot_of(now) + 1)));
 }
 
-void Tally::on_tick() noexcept {
+void ConnectionCounters::on_tick() noexcept {
   operations.hurry();
   context_.samplers.callbacks.hurry();
   context_.samplers.completions.hurry();
-  const std::uint64_t bytes = bytes_out + bytes_in;
+  const std::uint64_t bytes = bytes_out() + bytes_in();
   if (bytes == bytes_at_tick_ && waiting == 0) {
     awake_ = false;
     return;
   }
   // If a reader has the lock, the next tick will do.
-  if (const std::unique_lock lock(Ledger::get().mutex, std::try_to_lock); lock) {
+  if (const std::unique_lock lock(Registry::get().mutex, std::try_to_lock); lock) {
     bytes_at_tick_ = bytes;
-    settle();
+    update_rates();
   }
   set_tick(Clock::now());
 }
 
-void Tally::settle() noexcept {
-  const std::uint64_t out = bytes_out - settled_out_;
-  const std::uint64_t in = bytes_in - settled_in_;
+void ConnectionCounters::update_rates() noexcept {
+  const std::uint64_t out = bytes_out() - rated_out_;
+  const std::uint64_t in = bytes_in() - rated_in_;
   if (out == 0 && in == 0) return;
-  settled_out_ += out;
-  settled_in_ += in;
+  rated_out_ += out;
+  rated_in_ += in;
   const Clock::time_point when = moving_since_.load(std::memory_order_relaxed);
   const auto enter = [&](Period& period) {
     period.out.add(when, out);
@@ -113,16 +123,21 @@ void Tally::settle() noexcept {
   for (const Membership& member : in_meters_) enter(member.account->period);
 }
 
-void Tally::add_to(Sums& sums) noexcept {
-  settle();
+void ConnectionCounters::add_to(Sums& sums) noexcept {
+  update_rates();
   Statistics& counts = sums.counts;
   counts.sends += sends;
   counts.receives += receives;
-  counts.writes += writes;
-  counts.reads += reads;
-  counts.atomics += atomics;
-  counts.bytes_out += bytes_out;
-  counts.bytes_in += bytes_in;
+  counts.writes += requested_->writes;
+  counts.reads += requested_->reads;
+  counts.atomics += requested_->atomics;
+  counts.bytes_out += bytes_out();
+  counts.bytes_in += bytes_in();
+  counts.served_writes += served_->writes;
+  counts.served_reads += served_->reads;
+  counts.served_atomics += served_->atomics;
+  counts.served_bytes_in += served_->bytes_written;
+  counts.served_bytes_out += served_->bytes_read;
   counts.errors += errors;
   counts.retries += retries.load(std::memory_order_relaxed);
   counts.credit_stalls += credit_stalls;
@@ -137,7 +152,7 @@ void Tally::add_to(Sums& sums) noexcept {
   sums.latency.merge(latency_);
 }
 
-Statistics Tally::read() noexcept {
+Statistics ConnectionCounters::read() noexcept {
   Sums sums;
   add_to(sums);
   return period_.complete(sums);

@@ -5,7 +5,7 @@
 
 #include "base/sanitizer.hpp"
 
-namespace yonder::detail {
+namespace yonder {
 
 /// bench/stats compares with a build that has none. That build is for nothing else.
 #ifdef YONDER_WITHOUT_STATISTICS
@@ -37,4 +37,4 @@ class Count {
   std::atomic<std::uint64_t> value_ = 0;
 };
 
-}  // namespace yonder::detail
+}  // namespace yonder

@@ -1,4 +1,4 @@
-#include "connection/statistics/ledger.hpp"
+#include "connection/statistics/registry.hpp"
 
 #include "connection/connection_state.hpp"
 #include "yonder/detail/counting.hpp"
@@ -6,14 +6,14 @@
 namespace yonder {
 
 detail::PoolListing::PoolListing(Pool& listed) : pool(listed) {
-  Ledger& ledger = Ledger::get();
-  const std::lock_guard lock(ledger.mutex);
-  number = ++ledger.last_pool;
-  ledger.pools.push_back(*this);
+  Registry& registry = Registry::get();
+  const std::lock_guard lock(registry.mutex);
+  number = ++registry.last_pool;
+  registry.pools.push_back(*this);
 }
 
 detail::PoolListing::~PoolListing() {
-  const std::lock_guard lock(Ledger::get().mutex);
+  const std::lock_guard lock(Registry::get().mutex);
   unlink();
 }
 
@@ -21,23 +21,23 @@ Meter::Meter() : account_(std::make_shared<detail::Account>()) {}
 
 void Meter::add(const Connection& connection) const {
   if (!connection) throw Error(Errc::invalid_state, "cannot meter a Connection that is empty or was moved from");
-  const std::lock_guard lock(detail::Ledger::get().mutex);
+  const std::lock_guard lock(detail::Registry::get().mutex);
   detail::Internals::state(connection)->statistics.join(account_);
 }
 
 Statistics Meter::statistics() const {
-  const std::lock_guard lock(detail::Ledger::get().mutex);
+  const std::lock_guard lock(detail::Registry::get().mutex);
   return account_->read();
 }
 
 Statistics total_statistics() {
-  detail::Ledger& ledger = detail::Ledger::get();
-  const std::lock_guard lock(ledger.mutex);
-  return ledger.total->read();
+  detail::Registry& registry = detail::Registry::get();
+  const std::lock_guard lock(registry.mutex);
+  return registry.total->read();
 }
 
 Statistics Connection::statistics() const {
-  const std::lock_guard lock(detail::Ledger::get().mutex);
+  const std::lock_guard lock(detail::Registry::get().mutex);
   return live().statistics.read();
 }
 
