@@ -48,6 +48,8 @@ struct Completion {
   std::uint64_t value = 0;          ///< Atomics: the word's earlier value.
   Message message{};                ///< A `receive` without a buffer.
   Grant grant{};
+  /// Names only the connection that the call ran on, or made. See `ConnectionManager::greeting`.
+  ConnectionId session{};
 };
 
 /// An operation of a `ConnectionManager`. It does nothing until it is awaited, waited for, or turned into a future

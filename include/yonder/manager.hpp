@@ -35,6 +35,7 @@ struct ConnectionInfo {
   SocketAddress local_address{};
   SocketAddress peer_address{};
   std::vector<std::byte> private_data{};
+  ConnectionId session{};  ///< Of the latest connection.
 };
 
 /// What follows when a connection that `connect` made ends, other than by `close`. Its id stays the same.
@@ -75,6 +76,9 @@ struct ManagerConfig {
 /// Each transfer means what `Connection`'s of that name means, and `receive` with a buffer is its `receive_into`.
 /// Calls on one connection start in the order in which they were started here. An id that has been closed or freed,
 /// or is another manager's, gives `invalid_argument`.
+///
+/// A `Call` also takes a session in place of an id. It then runs on that one connection or fails, harming nothing,
+/// and is never held for the next. So a key that is used with the session that brought it cannot outlive its peer.
 class YONDER_API ConnectionManager {
  public:
   /// Throws `invalid_argument`, naming the option, or what making the domain and threads throws.
@@ -96,6 +100,10 @@ class YONDER_API ConnectionManager {
   Call accept() const;
   /// Closes the connection, or gives up reconnecting. However that ends, the id is then stale.
   Call close(ConnectionId id) const;
+  /// For a peer that starts each connection with a message, such as its keys. Waits until the id is connected, and
+  /// gives that message and the session, to any number of callers. Call it before the id's first `receive`, which
+  /// from then on passes over each connection's first message.
+  Call greeting(ConnectionId id) const;
 
   Call send(ConnectionId id, const Buffer& message) const;
   /// These copy the bytes before they return.

@@ -90,7 +90,7 @@ void Acceptor::match() {
         Job::fail(std::move(job), error);
         continue;
       }
-      job->completion.connection = id;
+      job->completion.connection = job->completion.session = id;
       Job::finish(std::move(job));
     }
     unclaimed_.pop_front();

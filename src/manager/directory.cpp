@@ -7,7 +7,7 @@
 
 namespace yonder::detail {
 
-void Profile::attach(const Connection& connection) {
+void Profile::attach(const Connection& connection, ConnectionId session) {
   meter.add(connection);
   const auto private_data = connection.private_data();
   const std::lock_guard lock(mutex_);
@@ -19,7 +19,8 @@ void Profile::attach(const Connection& connection) {
            .max_message_size = connection.max_message_size(),
            .local_address = connection.local_address(),
            .peer_address = connection.peer_address(),
-           .private_data = {private_data.begin(), private_data.end()}};
+           .private_data = {private_data.begin(), private_data.end()},
+           .session = session};
   connection_ = &connection;
 }
 
@@ -50,7 +51,13 @@ ConnectionId Directory::new_id(std::size_t loop) noexcept {
   return ConnectionId{(last.fetch_add(1, std::memory_order_relaxed) + 1) * most_loops + loop};
 }
 
+Error Directory::session_ended() noexcept {
+  return {Errc::closed, "this session's connection has ended; take the new session, and new keys with it",
+          Scope::connection};
+}
+
 Error Directory::stale(ConnectionId id) noexcept {
+  if (is_session(id)) return {Errc::invalid_argument, "this needs a connection's id, not a session"};
   return make_error(Errc::invalid_argument,
                     "the connection id {} is stale: it has been closed or freed, or is not this manager's",
                     static_cast<std::uint64_t>(id));

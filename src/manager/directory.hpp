@@ -14,7 +14,7 @@ class Profile {
   explicit Profile(ConnectionId id) { info_.id = id; }
 
   /// `connection` must last until the next `attach` or `detach`.
-  void attach(const Connection& connection);
+  void attach(const Connection& connection, ConnectionId session);
   void detach() noexcept;
   void set_status(ConnectionInfo::Status status, const Error& cause) noexcept;
   void count_callback(std::chrono::nanoseconds time) const;
@@ -44,6 +44,12 @@ class Directory {
   static constexpr std::uint32_t most_loops = 256;
   static ConnectionId new_id(std::size_t loop) noexcept;
   static std::size_t loop_of(ConnectionId id) noexcept { return static_cast<std::uint64_t>(id) % most_loops; }
+  /// A connection of an id that reconnects has a session of its own. Any other's session is its id.
+  static ConnectionId new_session(ConnectionId id) noexcept {
+    return ConnectionId{static_cast<std::uint64_t>(new_id(loop_of(id))) | session_bit};
+  }
+  static bool is_session(ConnectionId id) noexcept { return (static_cast<std::uint64_t>(id) & session_bit) != 0; }
+  static Error session_ended() noexcept;
   static Error stale(ConnectionId id) noexcept;
 
   void add(ConnectionId id, std::shared_ptr<Profile> profile);
@@ -54,6 +60,8 @@ class Directory {
   [[nodiscard]] std::vector<ConnectionId> ids() const;
 
  private:
+  static constexpr std::uint64_t session_bit = std::uint64_t{1} << 62;
+
   mutable std::mutex mutex_;
   std::map<ConnectionId, std::shared_ptr<Profile>> profiles_;
 };

@@ -56,7 +56,9 @@ class Job {
   std::shared_ptr<Profile> profile;
   std::uint64_t sequence = 0;  ///< Its place among those of its connection, or among accepts.
   bool issued = false;         ///< A connection has it now.
-  bool tried = false;          ///< A connection has had it.
+  bool in_session = false;     ///< It is for one connection only.
+  bool wants_greeting = false;
+  bool tried = false;  ///< A connection has had it.
 
  private:
   struct Parcel {

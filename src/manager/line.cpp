@@ -23,7 +23,8 @@ bool never_began(const Result<>& status) noexcept {
 
 void LineJob::begin(ManagerLoop& loop, StartedJob self) {
   if (const std::shared_ptr<Line> line = loop.find(completion.connection)) return line->submit(std::move(self));
-  fail(std::move(self), Directory::stale(completion.connection));
+  const ConnectionId id = completion.connection;
+  fail(std::move(self), Directory::is_session(id) ? Directory::session_ended() : Directory::stale(id));
 }
 
 Line::Line(ManagerLoop& loop, ConnectionId id, Connection connection, std::string address)
@@ -31,27 +32,69 @@ Line::Line(ManagerLoop& loop, ConnectionId id, Connection connection, std::strin
       loop_(loop),
       id_(id),
       address_(std::move(address)),
-      held_(loop.context()) {
+      held_(loop.context()),
+      awaiting_greeting_(loop.context()) {
   use(std::move(connection));
 }
 
-Line::~Line() { profile->detach(); }
+Line::~Line() {
+  profile->detach();
+  loop_.sessions.erase(session_);
+}
 
 void Line::use(Connection connection) {
   auto fresh = std::make_shared<Connection>(std::move(connection));
   fresh->on_disconnect([this](const Result<>& outcome) { on_disconnect(outcome); });
   loop_.manager.meter.add(*fresh);
-  profile->attach(*fresh);
+  loop_.sessions.erase(session_);
+  session_ = address_.empty() ? id_ : Directory::new_session(id_);
+  profile->attach(*fresh, session_);
+  if (session_ != id_) loop_.sessions.emplace(session_, id_);
   connection_ = std::move(fresh);
   status_ = Status::connected;
   connected_at_ = Clock::now();
+  greeting_.reset();
+  receiving_greeting_ = false;
+  if (peer_greets_) receive_greeting();
 }
 
 void Line::submit(StartedJob job) {
   job->sequence = ++last_sequence_;
   job->profile = profile;
+  job->in_session = std::exchange(job->completion.connection, id_) != id_;
+  if (job->wants_greeting) return give_greeting(std::move(job));
   if (job->kind() == CallKind::close) begin_closing();
-  route(std::move(job));
+  job->in_session ? issue(std::move(job), connection_) : route(std::move(job));
+}
+
+void Line::give_greeting(StartedJob job) {
+  peer_greets_ = true;
+  if (closing_ || status_ == Status::ended) {
+    const Error closed(Errc::closed, "the connection is closed", Scope::connection);
+    return Job::fail(std::move(job), profile->info().cause.value_or(closed).with(Outcome::not_started));
+  }
+  // The connection knows of its end before the line does.
+  const bool connected = connection_->state() == State::connected;
+  if (connected && greeting_) {
+    job->completion.message = *greeting_;
+    job->completion.bytes = greeting_->size();
+    job->completion.session = session_;
+    return Job::finish(std::move(job));
+  }
+  if (!greeting_ && !receiving_greeting_) receive_greeting();
+  awaiting_greeting_.add(std::move(job));
+}
+
+void Line::receive_greeting() {
+  connection_->receive().then([self = shared_from_this(), session = session_](Result<Message> message) {
+    if (session != self->session_) return;
+    self->receiving_greeting_ = false;
+    if (message) self->greeting_ = std::move(*message);
+    if (!message && message.error().scope() != Scope::operation) return;  // They wait for the next connection.
+    for (StartedJob& job : self->awaiting_greeting_.take_all())
+      message ? self->give_greeting(std::move(job)) : Job::fail(std::move(job), message.error());
+  });
+  receiving_greeting_ = true;
 }
 
 void Line::route(StartedJob job) {
@@ -72,6 +115,8 @@ void Line::issue(StartedJob job, const std::shared_ptr<Connection>& connection) 
   }
   if (std::exchange(job->tried, true)) count_retry(*connection);
   job->issued = true;
+  // An earlier connection's session has ended, and any such one will do.
+  job->completion.session = connection == connection_ ? session_ : Directory::new_session(id_);
   auto& own = static_cast<LineJob&>(*job);
   own.issue({shared_from_this(), connection}, std::move(job));
 }
@@ -79,7 +124,7 @@ void Line::issue(StartedJob job, const std::shared_ptr<Connection>& connection) 
 void Line::conclude(StartedJob job, const std::shared_ptr<Connection>& tried_on) {
   job->issued = false;
   Result<>& status = job->completion.status;
-  if (!closing_ && never_began(status)) {
+  if (!closing_ && !job->in_session && never_began(status)) {
     if (job->kind() == CallKind::receive) unread_.remove(tried_on);
     if (tried_on != connection_) {
       status = {};
@@ -97,7 +142,7 @@ void Line::conclude(StartedJob job, const std::shared_ptr<Connection>& tried_on)
 void Line::begin_closing() {
   closing_ = true;
   stop_reconnecting_.request_stop();
-  if (held_.empty()) return;
+  if (held_.empty() && awaiting_greeting_.empty()) return;
   fail_held(make_error(Errc::closed, "{}: the connection is closed", address_).with(Scope::connection));
 }
 
@@ -172,7 +217,9 @@ void Line::announce(Status status, const Error& cause) {
 }
 
 void Line::fail_held(const Error& cause) {
-  while (!held_.empty()) Job::fail(held_.take_first(), cause.with(Outcome::not_started));
+  for (WaitingRoom* room : {&held_, &awaiting_greeting_}) {
+    while (!room->empty()) Job::fail(room->take_first(), cause.with(Outcome::not_started));
+  }
 }
 
 void Line::free_if_done() {

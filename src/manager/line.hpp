@@ -28,6 +28,8 @@ class Line : public std::enable_shared_from_this<Line> {
   /// The manager is ending.
   void close_within(std::chrono::milliseconds limit);
 
+  [[nodiscard]] ConnectionId session() const noexcept { return session_; }
+
   const std::shared_ptr<Profile> profile;
 
  private:
@@ -36,6 +38,8 @@ class Line : public std::enable_shared_from_this<Line> {
   void use(Connection connection);
   void route(StartedJob job);
   void issue(StartedJob job, const std::shared_ptr<Connection>& connection);
+  void give_greeting(StartedJob job);
+  void receive_greeting();
   void begin_closing();
   void on_disconnect(const Result<>& outcome);
   static Task<> reconnect(std::shared_ptr<Line> self);
@@ -55,6 +59,11 @@ class Line : public std::enable_shared_from_this<Line> {
   /// Those that have ended with messages unread, oldest first.
   std::list<std::shared_ptr<Connection>> unread_;
   WaitingRoom held_;
+  ConnectionId session_{};
+  bool peer_greets_ = false;         ///< A job has asked for a greeting, so each connection's first message is one.
+  bool receiving_greeting_ = false;  ///< This and the next are of the latest connection.
+  std::optional<Message> greeting_;
+  WaitingRoom awaiting_greeting_;
   std::uint64_t last_sequence_ = 0;
   std::stop_source stop_reconnecting_;
   Clock::time_point connected_at_;

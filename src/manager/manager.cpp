@@ -31,6 +31,7 @@ class ConnectJob final : public Job {
           const auto id = loop.add(std::move(*made), manager->config.reconnect.enabled ? address_ : std::string());
           if (!id) return fail(std::move(self), id.error());
           completion.connection = *id;
+          completion.session = loop.find(*id)->session();
           finish(std::move(self));
         });
   }
@@ -152,6 +153,12 @@ Call ConnectionManager::accept() const { return Job::as_call(std::make_unique<Ac
 
 Call ConnectionManager::close(ConnectionId id) const {
   return make_call(state_, CallKind::close, id, 0, [](Connection& peer) { return peer.close(); });
+}
+
+Call ConnectionManager::greeting(ConnectionId id) const {
+  auto job = std::make_unique<OperationJob<void>>(state_, CallKind::receive, id, nullptr);
+  job->wants_greeting = true;
+  return Job::as_call(std::move(job));
 }
 
 Call ConnectionManager::send(ConnectionId id, const Buffer& message) const {

@@ -89,6 +89,7 @@ Result<ConnectionId> ManagerLoop::add(Connection connection, std::string_view ad
 }
 
 std::shared_ptr<Line> ManagerLoop::find(ConnectionId id) const noexcept {
+  if (const auto session = sessions.find(id); session != sessions.end()) id = session->second;
   const auto found = lines_.find(id);
   return found == lines_.end() ? nullptr : found->second;
 }

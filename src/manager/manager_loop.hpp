@@ -35,6 +35,8 @@ class ManagerLoop {
 
   ManagerState& manager;
   std::minstd_rand random;
+  /// The id of each current session. Lines keep it up to date.
+  std::unordered_map<ConnectionId, ConnectionId> sessions;
 
  private:
   void run() noexcept;

@@ -117,6 +117,47 @@ TEST_P(Disconnects, FailCallsThatAreNotToBeHeldAndEndWithAClose) {
   });
 }
 
+TEST_P(Disconnects, EndASessionSoThatItsKeysCannotHarmTheNextConnection) {
+  alone([] {
+    ManagerPair pair(any_port(), {.reconnect = quickly});
+    const ConnectionManager& client = pair.client;
+    const ConnectionId id = pair.to_server;
+    const Buffer page = client.allocate(8);
+    const auto greet = [&] {
+      pair.server.send(pair.to_client, pair.open(8).encode()).wait();
+      pair.server.send(pair.to_client, "second").wait();
+    };
+    expect_call_fails(client.greeting(id).within(1ms), Errc::timed_out);
+    greet();
+    const Completion old = client.greeting(id).wait();
+    EXPECT_EQ(client.greeting(id).wait().message.text(), old.message.text());
+    EXPECT_EQ(client.info(id).session, old.session);
+    EXPECT_EQ(client.read(old.session, page, Remote::decode(old.message)).wait().connection, id);
+    EXPECT_EQ(client.receive(old.session).wait().message.text(), "second");
+
+    auto never_held = client.receive(old.session).future();
+    pair.server.close(pair.to_client).wait();
+    expect_error(never_held.get().status, Errc::closed);
+    auto fresh = client.greeting(id).future();
+    pair.to_client = pair.server.accept().wait().connection;
+    greet();
+    const Completion keys = fresh.get();
+    const Error refusal =
+        expect_call_fails(client.read(old.session, page, Remote::decode(old.message)), Errc::closed);
+    EXPECT_TRUE(refusal.scope() == Scope::connection && refusal.outcome() == Outcome::not_started);
+    client.read(keys.session, page, Remote::decode(keys.message)).wait();
+    EXPECT_EQ(client.receive(id).wait().message.text(), "second");
+    EXPECT_EQ(client.statistics(id).connections_made, 2U);
+
+    pair.server.stop_listening(pair.address);
+    pair.server.close(pair.to_client).wait();
+    await_status(client, id, Status::reconnecting);
+    auto never_greeted = client.greeting(id).future();
+    client.close(id).wait();
+    expect_error(never_greeted.get().status, Errc::closed);
+  });
+}
+
 // A shm initiator does an atomic by itself, so only on TCP can one be caught in flight.
 YONDER_TEST_GROUP(Reconnects, OnTransport, on({Transport::iwarp}));
 
