@@ -117,6 +117,12 @@ class YONDER_API ConnectionManager {
              TransferOptions options = {}) const;
   Call read(ConnectionId id, const Buffer& into, const Remote& from, TransferOptions options = {}) const;
   Call read(ConnectionId id, std::span<const Range> ranges, TransferOptions options = {}) const;
+  Call read_pages(ConnectionId id, const Buffer& into, const Remote& from, const Pages& pages,
+                  TransferOptions options = {}) const;
+  Call write_pages(ConnectionId id, const Buffer& from, const Remote& to, const Pages& pages,
+                   TransferOptions options = {}) const;
+  Call write_pages(ConnectionId id, const Buffer& from, const Remote& to, const Pages& pages,
+                   std::span<const std::byte> notice, TransferOptions options = {}) const;
   Call fetch_add(ConnectionId id, const Remote& word, std::uint64_t addend, TransferOptions options = {}) const;
   Call compare_swap(ConnectionId id, const Remote& word, std::uint64_t expected, std::uint64_t desired,
                     TransferOptions options = {}) const;

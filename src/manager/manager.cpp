@@ -106,6 +106,18 @@ std::vector<T> copy_of(std::span<const T> items) {
   return {items.begin(), items.end()};
 }
 
+struct OwnedPages {
+  explicit OwnedPages(const Pages& pages)
+      : size(pages.size), local(copy_of(pages.local_offsets)), remote(copy_of(pages.remote_offsets)) {}
+  [[nodiscard]] Pages view() const noexcept { return {size, local, remote}; }
+
+  std::size_t size;
+  std::vector<std::uint64_t> local;
+  std::vector<std::uint64_t> remote;
+};
+
+std::uint64_t bytes_of(const Pages& pages) noexcept { return pages.size * pages.local_offsets.size(); }
+
 std::uint64_t bytes_of(std::span<const Range> ranges) noexcept {
   std::uint64_t bytes = 0;
   for (const Range& range : ranges) bytes += range.local.size();
@@ -215,6 +227,28 @@ Call ConnectionManager::read(ConnectionId id, const Buffer& into, const Remote& 
 Call ConnectionManager::read(ConnectionId id, std::span<const Range> ranges, TransferOptions options) const {
   return make_call(state_, CallKind::read, id, bytes_of(ranges),
                    [list = copy_of(ranges), options](Connection& peer) { return peer.read(list, options); });
+}
+
+Call ConnectionManager::read_pages(ConnectionId id, const Buffer& into, const Remote& from, const Pages& pages,
+                                   TransferOptions options) const {
+  return make_call(state_, CallKind::read, id, bytes_of(pages), [=, list = OwnedPages(pages)](Connection& peer) {
+    return peer.read_pages(into, from, list.view(), options);
+  });
+}
+
+Call ConnectionManager::write_pages(ConnectionId id, const Buffer& from, const Remote& to, const Pages& pages,
+                                    TransferOptions options) const {
+  return make_call(state_, CallKind::write, id, bytes_of(pages), [=, list = OwnedPages(pages)](Connection& peer) {
+    return peer.write_pages(from, to, list.view(), options);
+  });
+}
+
+Call ConnectionManager::write_pages(ConnectionId id, const Buffer& from, const Remote& to, const Pages& pages,
+                                    std::span<const std::byte> notice, TransferOptions options) const {
+  return make_call(state_, CallKind::write, id, bytes_of(pages),
+                   [=, list = OwnedPages(pages), text = copy_of(notice)](Connection& peer) {
+                     return peer.write_pages(from, to, list.view(), text, options);
+                   });
 }
 
 Call ConnectionManager::fetch_add(ConnectionId id, const Remote& word, std::uint64_t addend,

@@ -47,7 +47,7 @@ TEST_P(SoftLimits, OnKeysStopGrantsButNeitherConnectsNorLargeSends) {
     EXPECT_GT(grants.size(), 59'900U);
 
     Connection fresh = end.meet();
-    for (const Memory kind : {Memory::pool}) {
+    for (const Memory kind : {Memory::pool, Memory::adopted}) {
       const Buffer message = end.zeros(3 * mib, kind);
       fill_pattern(message.bytes(), 1);
       const auto both = end.context.run(when_all(fresh.send(message), fresh.receive()));

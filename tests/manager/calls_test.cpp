@@ -13,6 +13,23 @@ LocalRange range_of(const Buffer& buffer) {
   return {reinterpret_cast<std::uintptr_t>(buffer.data()), buffer.size(), buffer.local_key()};
 }
 
+TEST_P(Calls, MovePagesByOffsetsThatTheyHaveCopied) {
+  alone([] {
+    ManagerPair pair(any_port());
+    const Remote remote = pair.open(64);
+    const Buffer local = pair.client.allocate(32);
+    fill_pattern(local.bytes(), 1);
+    std::vector<std::uint64_t> here{0, 8};
+    std::vector<std::uint64_t> there{40, 16};
+    Call write = pair.client.write_pages(pair.to_server, local, remote, {8, here, there}, bytes_of("stored"));
+    here = {16, 24};
+    EXPECT_EQ(write.wait().bytes, 16U);
+    EXPECT_EQ(pair.server.receive(pair.to_client).wait().message.text(), "stored");
+    pair.client.read_pages(pair.to_server, local, remote, {8, here, there}).wait();
+    EXPECT_TRUE(has_pattern(local.bytes().subspan(16), 1));
+  });
+}
+
 TEST_P(Calls, SayWhatTheyDidAndHowLongItTook) {
   alone([] {
     ManagerPair pair(any_port(), {.threads = 2});

@@ -15,6 +15,9 @@ class Examples(CommandTest):
                 done = run(BUILD / "examples" / name)
                 self.assertEqual((done.returncode, done.stdout, done.stderr), (0, output, ""))
 
+    def test_the_cache_survives_its_servers_restart_on_iwarp_too(self):
+        self.assertEqual(self.succeed(BUILD / "examples/cache", "iwarp://127.0.0.1:0"), OUTPUT["cache"])
+
 
 if __name__ == "__main__":
     main()

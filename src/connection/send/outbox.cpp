@@ -270,13 +270,23 @@ void Outbox::submit_bounced(Transfer* transfer, const Step& step) {
   allowance_ -= static_cast<std::int64_t>(step.size) + weight_of_a_step;
 }
 
+/// Adopted memory gets its key on first use. If the device has none left, a copy in the pool is sent instead.
+bool Outbox::has_keys(const Step& send) const noexcept {
+  try {
+    for (const Step& piece : memory_of(send)) block_of(piece)->key(memory_.device);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 Outbox::Progress Outbox::submit_large(Transfer& transfer, const Step& step) {
   const std::span<const Step> pieces = memory_of(step);
   const bool read_directly = shares_pool_ && !withdraws_ && block_of(step) != nullptr &&
                              block_of(step)->extent->shared() &&
                              (step.size > most_streamed_from_shared_pool || transfer.steps.size() > 1);
   if (read_directly || !flow_.suits_stream(step.size) || block_of(pieces[0]) == nullptr || transfer.offset > 0 ||
-      pieces.size() >= queue_.depth()) {
+      pieces.size() >= queue_.depth() || !has_keys(step)) {
     return submit_rendezvous(transfer, step);
   }
   if (!flow_.fits_stream_window(step.size)) {
@@ -299,7 +309,6 @@ void Outbox::on_window_overdue() noexcept {
 
 /// The announcement and all the bytes go to the device in one go, so no cancellation leaves half a message.
 void Outbox::submit_streamed(Transfer& transfer, const Step& step) {
-  for (const Step& piece : memory_of(step)) block_of(piece)->key(memory_.device);
   std::array<std::byte, managed::streamed_body_size> body{};
   Writer(body.data()).put<body.size()>(step.size);
   const bool notice = (step.prefix & managed::Header::notice_bit) != 0;
@@ -331,7 +340,9 @@ Outbox::Progress Outbox::submit_rendezvous(Transfer& transfer, const Step& step)
   if (!flow_.may_announce()) return Progress::needs_credit;
   if (queue_.room() < 2 || !rendezvous_.may_bind()) return Progress::needs_room;
   // A peer cannot be told to read a message elsewhere, so one that may be withdrawn is announced as a copy.
-  if ((block_of(step) == nullptr || withdraws_) && transfer.offset < step.size) {
+  const bool copied = block_of(step) == nullptr || withdraws_ || transfer.offset > 0 ||
+                      (!queue_.path().offloaded && !has_keys(step));
+  if (copied && transfer.offset < step.size) {
     if (transfer.offset == 0) transfer.gathered = memory_.allocate(step.size);
     const std::uint64_t size = std::min<std::uint64_t>(step.size - transfer.offset, copy_allowance);
     gather(step, transfer.offset, transfer.gathered.bytes().subspan(transfer.offset, size));

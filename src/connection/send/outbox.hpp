@@ -137,6 +137,7 @@ class Outbox final : private Runnable {
   void submit_registered(Transfer& transfer, Step& step);
   void submit_chunk(Transfer& transfer, const Step& step);
   void submit_bounced(Transfer* transfer, const Step& step);
+  [[nodiscard]] bool has_keys(const Step& send) const noexcept;
   Progress submit_large(Transfer& transfer, const Step& step);
   void on_window_overdue() noexcept;
   void submit_streamed(Transfer& transfer, const Step& step);
