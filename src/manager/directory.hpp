@@ -48,7 +48,7 @@ class Directory {
   static ConnectionId new_session(ConnectionId id) noexcept {
     return ConnectionId{static_cast<std::uint64_t>(new_id(loop_of(id))) | session_bit};
   }
-  static bool is_session(ConnectionId id) noexcept { return (static_cast<std::uint64_t>(id) & session_bit) != 0; }
+  static bool is_session(ConnectionId id) noexcept { return static_cast<std::uint64_t>(id) / session_bit == 1; }
   static Error session_ended() noexcept;
   static Error stale(ConnectionId id) noexcept;
 
