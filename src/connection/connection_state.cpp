@@ -316,7 +316,7 @@ void ConnectionState::disconnect_orderly() noexcept {
 
 /// A peer that has closed waits for our end or for the response to its probe. And a NIC, unlike the soft device,
 /// drops what a queue pair has not yet sent.
-bool ConnectionState::owes_last_word() const noexcept {
+bool ConnectionState::must_finish_close() const noexcept {
   if (stopping_ || state_ != (managed() ? State::closing : State::flushing) || watchdog_.end_confirmed())
     return false;
   return peer_closed_ || transport == Transport::verbs;

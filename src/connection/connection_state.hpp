@@ -126,7 +126,7 @@ class ConnectionState final : public Recipient, public Supervisor, private Runna
   void on_completion(const rdma::Completion& completion) noexcept override;
   void handle(const rdma::Completion& completion) noexcept;
   [[gnu::noinline]] void handle_rarely(const rdma::Completion& completion) noexcept;
-  [[nodiscard]] bool owes_last_word() const noexcept override;
+  [[nodiscard]] bool must_finish_close() const noexcept override;
   void on_context_end() noexcept override;
 
   void on_failed_request(const rdma::Completion& completion) noexcept override;

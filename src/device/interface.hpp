@@ -240,6 +240,7 @@ class Engine : public Object {
   virtual std::optional<Event> poll() = 0;
   virtual void flush() noexcept {}
   [[nodiscard]] virtual std::uint64_t activity() const noexcept { return 0; }
+  [[nodiscard]] virtual bool polls_sockets() const noexcept { return false; }
 
   /// Fixed for the engine's life. After a successful `arm`, one becomes readable at the next event, time-out, or
   /// completion on a queue without a channel.
@@ -249,6 +250,12 @@ class Engine : public Object {
   virtual bool arm(bool sleeping) noexcept = 0;
   /// Follows each successful `arm`, and makes the descriptors unreadable again once everything is polled.
   virtual void disarm() noexcept = 0;
+  /// For a caller that waits for this engine alone: arms, sleeps, disarms and handles what woke it, in one system
+  /// call. A write to the eventfd `interrupt`, which is always the same, also ends the sleep, and is never read.
+  /// False means that the engine cannot do that, and has done nothing.
+  virtual bool sleep(std::optional<std::chrono::nanoseconds> /*timeout*/, int /*interrupt*/) noexcept {
+    return false;
+  }
 };
 
 }  // namespace yonder::device

@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "base/bytes.hpp"
-#include "base/doorbell.hpp"
 #include "base/fork.hpp"
+#include "base/socket_signal.hpp"
 #include "yonder/rdma.hpp"
 
 namespace yonder::dropin {
@@ -46,19 +46,19 @@ struct Object {
 template <class Item>
 class EventQueue {
  public:
-  [[nodiscard]] int descriptor() const noexcept { return doorbell_.get(); }
+  [[nodiscard]] int descriptor() const noexcept { return signal_.get(); }
   [[nodiscard]] bool empty() const noexcept { return items_.empty(); }
 
   void push(Item item) {
     items_.push_back(std::move(item));
-    doorbell_.raise();
+    signal_.raise();
   }
 
   std::optional<Item> pop() {
     if (items_.empty()) return {};
     Item item = std::move(items_.front());
     items_.pop_front();
-    if (items_.empty()) doorbell_.clear();
+    if (items_.empty()) signal_.clear();
     return item;
   }
 
@@ -68,13 +68,13 @@ class EventQueue {
     std::deque<Item> kept;
     for (Item& item : items_) (test(item) ? taken : kept).push_back(std::move(item));
     items_.swap(kept);
-    if (items_.empty()) doorbell_.clear();
+    if (items_.empty()) signal_.clear();
     return taken;
   }
 
  private:
   std::deque<Item> items_;
-  Doorbell doorbell_;
+  SocketSignal signal_;
 };
 
 /// Never destroyed, since programs leave threads in the library when they exit. Posting and polling go straight to
@@ -183,7 +183,7 @@ int await_event(Holder* holder, Take take) {
     };
     if (or_errno(look) != 0) return -1;
     if (taken) return 0;
-    if ((descriptor < 0 ? pause() : Doorbell::await(descriptor)) >= 0) continue;
+    if ((descriptor < 0 ? pause() : SocketSignal::await(descriptor)) >= 0) continue;
     if (errno == EAGAIN || errno == EINTR) return -1;
     failure = errno;
   }

@@ -3,6 +3,7 @@
 
 #include "rdma/engine_state.hpp"
 #include "rdma/internals.hpp"
+#include "rdma/private_calls.hpp"
 #include "soft/soft.hpp"
 #include "verbs/verbs.hpp"
 
@@ -40,6 +41,11 @@ std::uint64_t EngineState::activity() const noexcept {
   return soft == nullptr ? 0 : soft->activity();
 }
 
+bool EngineState::polls_sockets() const noexcept {
+  const device::Engine* soft = parts_[0].load();
+  return soft != nullptr && soft->polls_sockets();
+}
+
 bool EngineState::arm(const Parts& parts, bool sleeping) noexcept {
   for (std::size_t i = 0; i < parts.size(); ++i) {
     if (parts[i] == nullptr || parts[i]->arm(sleeping)) continue;
@@ -56,7 +62,16 @@ void EngineState::disarm(std::span<device::Engine* const> parts) noexcept {
 }
 
 void EngineState::wait(std::optional<std::chrono::nanoseconds> timeout, int other) noexcept {
+  watchers_.fetch_add(1);
+  if (!woken_.load()) sleep(timeout, other);
+  watchers_.fetch_sub(1);
+  woken_.exchange(false);
+}
+
+void EngineState::sleep(std::optional<std::chrono::nanoseconds> timeout, int other) noexcept {
   const Parts sleeping = parts();
+  const auto [soft, verbs] = sleeping;
+  if (soft != nullptr && verbs == nullptr && other < 0 && soft->sleep(timeout, signal_.get())) return;
   if (!arm(sleeping, true)) return;
   std::array<pollfd, 16> watched{{{signal_.get(), POLLIN, 0}, {other, POLLIN, 0}}};
   std::size_t count = 2;
@@ -70,7 +85,10 @@ void EngineState::wait(std::optional<std::chrono::nanoseconds> timeout, int othe
   disarm(sleeping);
 }
 
-void EngineState::wake() noexcept { signal_.raise(); }
+void EngineState::wake() noexcept {
+  woken_.store(true);
+  if (watchers_.load() > 0) signal_.raise();
+}
 
 void EngineState::watch(const Epoll& epoll, const device::Engine& part) {
   for (const int descriptor : part.descriptors()) epoll.add(descriptor, EPOLLIN);
@@ -84,6 +102,8 @@ int EngineState::descriptor() {
   for (const auto& part : owned_) {
     if (part) watch(epoll, *part);
   }
+  watchers_.fetch_add(1);
+  if (woken_.load()) signal_.raise();
   return epoll_.emplace(std::move(epoll)).get();
 }
 
@@ -97,6 +117,7 @@ bool EngineState::arm() noexcept {
 
 void EngineState::disarm() noexcept {
   signal_.clear();
+  woken_.exchange(false);
   disarm(std::exchange(armed_, {}));
 }
 
@@ -118,5 +139,7 @@ void Engine::wake() noexcept { state_->wake(); }
 int Engine::descriptor() { return state_->descriptor(); }
 bool Engine::arm() noexcept { return state_->arm(); }
 void Engine::disarm() noexcept { state_->disarm(); }
+
+bool polls_sockets(Engine& engine) noexcept { return Internals::state(engine)->polls_sockets(); }
 
 }  // namespace yonder::rdma

@@ -1,4 +1,4 @@
-// What the connection tier asks of a queue pair, beyond the public API.
+// What the connection tier asks of the queue tier, beyond the public API.
 #pragma once
 
 #include "device/data_path.hpp"
@@ -7,7 +7,11 @@
 
 namespace yonder::rdma {
 
+class Engine;
 class QueuePair;
+
+/// Whether recent input came through sockets, so that polling for more takes system calls.
+bool polls_sockets(Engine& engine) noexcept;
 
 /// Of an established queue pair, and for as long as that lives.
 device::DataPath& data_path_of(QueuePair& pair) noexcept;

@@ -94,9 +94,13 @@ class Engine final : public device::Engine {
   std::optional<device::Event> poll() override { return reactor_->poll(); }
   void flush() noexcept override { reactor_->flush(); }
   [[nodiscard]] std::uint64_t activity() const noexcept override { return reactor_->activity(); }
+  [[nodiscard]] bool polls_sockets() const noexcept override { return reactor_->polls_sockets(); }
   [[nodiscard]] std::span<const int> descriptors() const noexcept override { return reactor_->descriptors(); }
   bool arm(bool sleeping) noexcept override { return reactor_->arm(sleeping); }
   void disarm() noexcept override { reactor_->disarm(); }
+  bool sleep(std::optional<std::chrono::nanoseconds> timeout, int interrupt) noexcept override {
+    return reactor_->sleep(timeout, interrupt);
+  }
   int event_descriptor() { return reactor_->event_descriptor(); }
 
  private:

@@ -69,6 +69,7 @@ TEST(Samples, AreRareWhenEventsAreManyAndTheirWeightsCountEveryEvent) {
   };
   EXPECT_LT(samples_of(500'000, 100ns), 500U);
   EXPECT_GT(samples_of(100, 1s), 98U);
+  EXPECT_LT(samples_of(10'000, 500us), 1000U);
 }
 
 YONDER_TEST_GROUP(Counting, OnTransport, on_every_transport());

@@ -4,12 +4,13 @@
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "rdma/private_calls.hpp"
 
 namespace yonder::detail {
 namespace {
 
 /// In rough nanoseconds: how often a busy loop looks at events and timers.
-constexpr std::uint64_t chore_interval = 25'000;
+constexpr std::uint64_t event_interval = 25'000;
 
 thread_local ContextState* running_context = nullptr;
 
@@ -30,12 +31,12 @@ void ContextState::discard_ready() noexcept {
 void ContextState::end() noexcept {
   Internals::state(*domain_)->remove(*this);
   while (stopping_.load() > 0) std::this_thread::yield();
-  // Tasks go first, while their connections can still say goodbye.
+  // Tasks go first, while their connections can still close in order.
   do {
     while (!residents_.empty()) residents_.front().evict();
   } while (!take_posted().empty());
   dispatcher_->engine.flush();
-  dispatcher_->await_last_words();
+  dispatcher_->finish_closes();
   ended_ = true;
   dispatcher_->end_all();
   discard_ready();
@@ -69,7 +70,8 @@ ContextState::Running::Running(ContextState& context) : context_(context), outer
   context.leases.set_open(true);
   context.thread.store(std::this_thread::get_id(), std::memory_order_relaxed);
   if (context.outer_) context.dispatcher_->engine.disarm();
-  if (context.outer_ || rough_nanoseconds() - context.last_chores_ >= chore_interval) context.chores_due_ = true;
+  if (context.outer_ || rough_nanoseconds() - context.events_checked_at_ >= event_interval)
+    context.events_due_ = true;
 }
 
 ContextState::Running::~Running() {
@@ -93,32 +95,36 @@ void ContextState::run_ready() noexcept {
   } while (!due_.empty());
 }
 
-bool ContextState::do_chores() noexcept {
-  chores_due_ = false;
-  last_chores_ = rough_nanoseconds();
+bool ContextState::check_events() noexcept {
+  events_due_ = false;
+  events_checked_at_ = rough_nanoseconds();
   renew_budget();
   leases.drop_unused();
-  bool worked = mail_waits_.load(std::memory_order_relaxed) && take_mail();
-  if (dispatcher_->poll_events()) worked = chores_due_ = true;
+  bool worked = has_posted_.load(std::memory_order_relaxed) && run_posted();
+  if (dispatcher_->poll_events()) worked = events_due_ = true;
   if (const auto earliest = timers_.earliest(); earliest && *earliest <= Clock::now()) {
     // Polling for events may have brought completions, and an operation that has one has met its deadline.
     worked = dispatcher_->poll_completions() || worked;
     worked = timers_.fire(Clock::now()) || worked;
   }
-  // Serving a peer's reads and writes gives no completions, but is a reason to stay awake.
+  return engine_was_active() || worked;
+}
+
+/// Serving a peer's reads and writes gives no completions, but is a reason to stay awake.
+bool ContextState::engine_was_active() noexcept {
   const std::uint64_t activity = dispatcher_->engine.activity();
-  return std::exchange(activity_, activity) != activity || worked;
+  return std::exchange(activity_, activity) != activity;
 }
 
 std::vector<Function<>> ContextState::take_posted() noexcept {
-  const std::lock_guard lock(mail_mutex_);
-  mail_waits_.store(false, std::memory_order_relaxed);
+  const std::lock_guard lock(posted_mutex_);
+  has_posted_.store(false, std::memory_order_relaxed);
   return std::exchange(posted_, {});
 }
 
-bool ContextState::take_mail() noexcept {
+bool ContextState::run_posted() noexcept {
   const std::vector<Function<>> posted = take_posted();
-  std::unique_lock lock(mail_mutex_);
+  std::unique_lock lock(posted_mutex_);
   while (!stopped_.empty()) {
     OperationState& operation = stopped_.pop_front();
     lock.unlock();
@@ -136,26 +142,34 @@ bool ContextState::take_mail() noexcept {
   return true;
 }
 
-void ContextState::pace(bool worked) noexcept {
+void ContextState::pace(bool worked, bool checked_events) noexcept {
   const std::uint64_t now = rough_nanoseconds();
-  if (now - last_chores_ >= chore_interval || !dispatcher_->has_queues()) chores_due_ = true;
+  if (now - events_checked_at_ >= event_interval || !dispatcher_->has_queues()) events_due_ = true;
   if (worked) return spinner_.on_work();
-  if (spinner_.should_sleep(now)) sleep();
+  if (spinner_.should_sleep(now)) {
+    !checked_events && (check_events() || !ready_.empty()) ? spinner_.on_work() : sleep();
+  } else if (spinner_.should_yield(now)) {
+    std::this_thread::yield();
+    spinner_.on_yield(now, rough_nanoseconds(),
+                      rdma::polls_sockets(dispatcher_->engine) ? Spinner::Polls::sockets : Spinner::Polls::memory);
+  }
 }
 
 void ContextState::sleep() noexcept {
-  if (do_chores() || !ready_.empty()) return spinner_.on_work();
   const std::optional<Clock::time_point> earliest = timers_.earliest();
   const std::uint64_t before = rough_nanoseconds();
   dispatcher_->engine.wait(earliest ? std::optional(*earliest - Clock::now()) : std::nullopt);
-  spinner_.on_wake(rough_nanoseconds() - before);
-  chores_due_ = true;
+  // Completions are the likeliest cause, so they come first. Events are checked soon, or before the next sleep.
+  events_checked_at_ = rough_nanoseconds();
+  events_due_ = false;
+  spinner_.on_wake(events_checked_at_ - before);
+  if (engine_was_active()) spinner_.on_work();
 }
 
 bool ContextState::poll() {
   const Running running(*this);
   const bool worked = turn();
-  polled_empty_ = outer_ && !worked && !chores_due_ && ready_.empty();
+  polled_empty_ = outer_ && !worked && !events_due_ && ready_.empty();
   return worked;
 }
 
@@ -171,9 +185,9 @@ int ContextState::descriptor() {
 }
 
 void ContextState::post(Function<> function) {
-  const std::lock_guard lock(mail_mutex_);
+  const std::lock_guard lock(posted_mutex_);
   posted_.push_back(std::move(function));
-  if (!mail_waits_.exchange(true, std::memory_order_relaxed)) wake();
+  if (!has_posted_.exchange(true, std::memory_order_relaxed)) wake();
 }
 
 void ContextState::stop() noexcept {
@@ -184,13 +198,13 @@ void ContextState::stop() noexcept {
 }
 
 void ContextState::report_stop(OperationState& operation) noexcept {
-  const std::lock_guard lock(mail_mutex_);
+  const std::lock_guard lock(posted_mutex_);
   stopped_.push_back(operation);
-  if (!mail_waits_.exchange(true, std::memory_order_relaxed)) wake();
+  if (!has_posted_.exchange(true, std::memory_order_relaxed)) wake();
 }
 
 void ContextState::forget_stop(OperationState& operation) noexcept {
-  const std::lock_guard lock(mail_mutex_);
+  const std::lock_guard lock(posted_mutex_);
   operation.Hook<Stopped>::unlink();
 }
 

@@ -66,8 +66,8 @@ class ContextState final : public Mailbox {
   /// Collects completions and frees their slots, and only then runs user code.
   bool turn() noexcept {
     bool worked = dispatcher_->poll_completions();
-    if (chores_due_ || mail_waits_.load(std::memory_order_relaxed)) [[unlikely]]
-      worked = do_chores() || worked;
+    if (events_due_ || has_posted_.load(std::memory_order_relaxed)) [[unlikely]]
+      worked = check_events() || worked;
     if (!ready_.empty()) {
       run_ready();
       worked = true;
@@ -79,9 +79,10 @@ class ContextState final : public Mailbox {
   void run_until(Done done) noexcept {
     spinner_.on_work();
     for (unsigned idle_turns = 0; !done();) {
+      const bool checks_events = events_due_;
       const bool worked = turn();
       // The clock costs as much as a turn, so an idle loop looks at it only now and then.
-      if (worked || ++idle_turns % 4 == 0 || chores_due_) pace(worked || done());
+      if (worked || ++idle_turns % 4 == 0 || events_due_ || !spinner_.pays()) pace(worked || done(), checks_events);
     }
   }
   /// Whether a wait may poll before it suspends. Not while that would keep another thread from this core.
@@ -89,8 +90,8 @@ class ContextState final : public Mailbox {
   bool poll();
   int descriptor();
 
-  /// An operation that ends at once uses one of a budget, as do 2 KiB copied. When that is gone, its coroutine has
-  /// to let others run.
+  /// Each operation that ends at once, and each 2 KiB copied, takes one unit of a budget. Returns false once that
+  /// is used up, and the coroutine has to let others run.
   bool spend(std::size_t copied = 0) noexcept {
     return (budget_ -= static_cast<std::int64_t>(copied >> 11) + 1) > 0;
   }
@@ -109,7 +110,7 @@ class ContextState final : public Mailbox {
   }
   /// Events are normally collected only every few microseconds.
   void expect_event() noexcept {
-    chores_due_ = true;
+    events_due_ = true;
     nudge();
   }
   void set_timer(Timer& timer, Clock::time_point when) noexcept {
@@ -154,10 +155,13 @@ class ContextState final : public Mailbox {
   ~ContextState() = default;
   [[noreturn, gnu::cold]] static void refuse_thread();
   void run_ready() noexcept;
-  [[gnu::noinline]] bool do_chores() noexcept;
+  /// What a busy loop does only every few microseconds: connection events, timers and posted functions.
+  [[gnu::noinline]] bool check_events() noexcept;
+  bool engine_was_active() noexcept;
   std::vector<Function<>> take_posted() noexcept;
-  bool take_mail() noexcept;
-  void pace(bool worked) noexcept;
+  bool run_posted() noexcept;
+  /// After a turn: decides whether to go on polling, to yield or to sleep.
+  void pace(bool worked, bool checked_events) noexcept;
   void sleep() noexcept;
   void wake() noexcept { dispatcher_->engine.wake(); }
   void discard_ready() noexcept;
@@ -167,10 +171,10 @@ class ContextState final : public Mailbox {
   /// The thread that is inside the loop. Relaxed: it only shows mistakes, and a program that hands the context to
   /// another thread orders that itself.
   std::atomic<const void*> runner_ = nullptr;
-  bool chores_due_ = true;
+  bool events_due_ = true;
   bool polled_empty_ = false;
   std::int64_t budget_ = 0;
-  std::uint64_t last_chores_ = 0;
+  std::uint64_t events_checked_at_ = 0;
   std::uint64_t activity_ = 0;
   Spinner spinner_;
   List<Runnable, Runnable> ready_;
@@ -186,8 +190,8 @@ class ContextState final : public Mailbox {
   /// Calls of `stop` under way. The stopped thread may destroy the context before one has returned.
   std::atomic<int> stopping_ = 0;
   /// Only a hint that there is something under the lock; the engine's wake-up is what ends a sleep.
-  std::atomic<bool> mail_waits_ = false;
-  std::mutex mail_mutex_;
+  std::atomic<bool> has_posted_ = false;
+  std::mutex posted_mutex_;
   std::vector<Function<>> posted_;
   List<OperationState, Stopped> stopped_;
 };

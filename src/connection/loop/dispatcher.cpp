@@ -32,13 +32,13 @@ void Dispatcher::remove(std::uint64_t tag) noexcept {
   free_.push_back(place_of(tag));
 }
 
-void Dispatcher::await_last_words() noexcept {
-  const auto owes = [](const Entry& entry) {
-    return entry.recipient != nullptr && entry.recipient->owes_last_word();
+void Dispatcher::finish_closes() noexcept {
+  const auto closing = [](const Entry& entry) {
+    return entry.recipient != nullptr && entry.recipient->must_finish_close();
   };
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
   try {
-    while (std::ranges::any_of(entries_, owes) && Clock::now() < deadline) {
+    while (std::ranges::any_of(entries_, closing) && Clock::now() < deadline) {
       if (!poll_completions() && !poll_events()) engine.wait(std::chrono::milliseconds(1));
     }
   } catch (...) {

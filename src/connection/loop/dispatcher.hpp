@@ -11,14 +11,14 @@ namespace yonder::detail {
 
 class SharedReceives;
 
-/// What completions and events are for. Devices know it only by a tag, never by address, so news of one that is
-/// gone reaches nobody.
+/// What completions and events are for. Devices know it only by a tag, never by address, so reports for one that is
+/// gone are dropped.
 class Recipient {
  public:
   virtual void on_event(rdma::Event& event) noexcept = 0;
   virtual void on_completion(const rdma::Completion& /*completion*/) noexcept {}
   /// Whether ending it now could make an orderly close look like a failure to its peer.
-  [[nodiscard]] virtual bool owes_last_word() const noexcept { return false; }
+  [[nodiscard]] virtual bool must_finish_close() const noexcept { return false; }
   /// Must leave the dispatcher.
   virtual void on_context_end() noexcept = 0;
 
@@ -45,8 +45,8 @@ class Dispatcher {
 
   std::uint64_t add(Recipient& recipient);
   void remove(std::uint64_t tag) noexcept;
-  /// Polls until nobody owes a last word, for at most a second. It runs no user code.
-  void await_last_words() noexcept;
+  /// Polls until no recipient `must_finish_close`, for at most a second. It runs no user code.
+  void finish_closes() noexcept;
   void end_all() noexcept;
 
   /// A completion queue with room for this many more entries. Connections share as few as possible.

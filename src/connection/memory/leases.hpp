@@ -57,7 +57,7 @@ class Leases {
   void drop_unused() noexcept {
     if (!std::exchange(any_, false)) return;
     for (Lease& lease : leases_) {
-      if (lease.count == 0) drop(lease);
+      if (lease.block != nullptr && lease.count == 0) drop(lease);
       any_ = any_ || lease.count > 0;
     }
   }

@@ -33,20 +33,26 @@ class Countdown {
 };
 
 /// Draws gaps so that one thread samples one kind of event about every 250 µs, however many connections it has.
+/// Up to every 16th event, the aim is 8 ms instead, or a host of many slow clients would time all that they do.
 class SamplingPace {
  public:
   /// Called for each sample. Gaps are random, or they could fall in step with a program's own pattern.
   std::uint32_t next_gap(Clock::time_point now) noexcept {
     const Clock::duration passed = now - std::exchange(last_, now);
+    const std::chrono::nanoseconds interval = mean_ < 16 ? long_interval : short_interval;
     if (passed < interval / 2) mean_ = std::min(2 * mean_, most);
-    if (passed > interval * 2) mean_ = std::max(static_cast<std::uint32_t>(mean_ * interval / passed), 1U);
+    if (passed > interval * 2) {
+      const auto slow = std::clamp<std::int64_t>(std::min(mean_, 16U) * long_interval / passed, 1, 16);
+      mean_ = static_cast<std::uint32_t>(std::max(mean_ * short_interval / passed, slow));
+    }
     random_ = random_ * 48'271 % 0x7fff'ffff;  // std::minstd_rand, whose header would slow every build of the loop.
     return 1 + static_cast<std::uint32_t>(random_ % (2 * mean_ - 1));
   }
   [[nodiscard]] Clock::time_point last() const noexcept { return last_; }
 
  private:
-  static constexpr std::chrono::nanoseconds interval = std::chrono::microseconds(250);
+  static constexpr std::chrono::nanoseconds short_interval = std::chrono::microseconds(250);
+  static constexpr std::chrono::nanoseconds long_interval = std::chrono::milliseconds(8);
   static constexpr std::uint32_t most = 4096;
 
   std::uint32_t mean_ = 1;

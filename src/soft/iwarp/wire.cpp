@@ -10,7 +10,7 @@ namespace {
 /// The bytes read and sent in one call, so that other connections get their turn.
 constexpr std::size_t most_read = 512 << 10;
 constexpr std::size_t most_sent = 2 << 20;
-constexpr std::size_t most_in_a_hurry = 60 << 10;
+constexpr std::size_t most_beside_messages = 60 << 10;
 /// Requests of this size, behind this many that are unfinished, are a stream.
 constexpr std::uint32_t least_streamed = 4 << 10;
 constexpr std::uint64_t least_backlog = 2;
@@ -135,14 +135,14 @@ void Wire::on_stream_read() noexcept {
 
 bool Wire::receive() noexcept {
   std::size_t total = 0;
-  const std::size_t budget = must_hurry() ? most_in_a_hurry : most_read;
+  const std::size_t budget = delays_others() ? most_beside_messages : most_read;
   const bool undecoded = std::exchange(undecoded_, false);
   readable_ = true;
   for (std::size_t size = 1; size > 0 && rdmap_.decoder().decode() && readable_ && total < budget; total += size) {
     size = read();
   }
   undecoded_ = deferring_ = rdmap_.end_input();
-  if (total >= most_in_a_hurry) note_stream();
+  if (total >= most_beside_messages) note_stream();
   if (rdmap_.awaits_receive()) update_watch();
   return total > 0 || undecoded || deferring_;
 }
@@ -261,7 +261,7 @@ bool Wire::transmit(bool piggyback) noexcept {
   if (congested_ || send_failed_ || !pair_.ready()) return false;
   // TCP's segment size grows with the peer's window, and shrinks with the path.
   if (!soft_peer_ && rdmap_.needs_segment_size()) rdmap_.set_segment_size(stream_->segment_size());
-  if (!rdmap_.frame(must_hurry() ? most_in_a_hurry : most_sent)) return !pair_.ready();
+  if (!rdmap_.frame(delays_others() ? most_beside_messages : most_sent)) return !pair_.ready();
   write(piggyback);
   output_pending_ = !congested_ && rdmap_.has_output();
   return true;
@@ -280,7 +280,7 @@ inline void Wire::write(bool piggyback) noexcept {
     return activate();
   }
   const auto size = static_cast<std::size_t>(std::max<ssize_t>(result, 0));
-  if (size >= most_in_a_hurry) note_stream();
+  if (size >= most_beside_messages) note_stream();
   congested_ = !rdmap_.on_sent(size);
   if (congested_) update_watch();
 }

@@ -45,7 +45,7 @@ class Wire final : public soft::Wire, private Queues {
   void update_watch() noexcept;
   /// The stream is read on every turn, so epoll does not watch it. That takes a system call each way, so it is not
   /// for a loop that sleeps between inputs.
-  [[nodiscard]] bool busy_polls() const noexcept { return sole_inputs_ > 2; }
+  [[nodiscard]] bool busy_polls() const noexcept { return sole_inputs_ > 16; }
   void count_sole_inputs(unsigned count) noexcept;
 
   void retire(std::uint64_t released, std::uint64_t proved) noexcept override { pair_.retire(released, proved); }

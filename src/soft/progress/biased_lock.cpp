@@ -20,8 +20,8 @@ void wait_for_holder(const std::atomic<std::uint64_t>& steps) noexcept {
 
 bool BiasedLock::enter_shared() noexcept {
   const std::thread::id self = std::this_thread::get_id();
-  const bool favoured = favourite_.load(std::memory_order_relaxed) == self;
-  if (favoured && biased_.load(std::memory_order_relaxed)) {
+  const bool is_holder = bias_holder_.load(std::memory_order_relaxed) == self;
+  if (is_holder && biased_.load(std::memory_order_relaxed)) {
     announce(biased_steps_, biased_steps_.load(std::memory_order_relaxed) + 1, true);
     if (biased_.load(std::memory_order_seq_cst)) return false;
     leave_shared();
@@ -30,7 +30,7 @@ bool BiasedLock::enter_shared() noexcept {
   if (std::exchange(last_to_lock_, self) != self) locks_in_a_row_ = 0;
   if (++locks_in_a_row_ == locks_to_earn_bias && light_) {
     std::thread::id nobody;
-    if (favoured || favourite_.compare_exchange_strong(nobody, self))
+    if (is_holder || bias_holder_.compare_exchange_strong(nobody, self))
       biased_.store(true, std::memory_order_relaxed);
   }
   return true;
@@ -43,7 +43,7 @@ void BiasedLock::leave_shared() noexcept {
   {
     const std::lock_guard waiter_is_asleep(leaving_);
   }
-  favourite_left_.notify_one();
+  holder_left_.notify_one();
 }
 
 void BiasedLock::lock() noexcept {
@@ -52,7 +52,7 @@ void BiasedLock::lock() noexcept {
     biased_.store(false, std::memory_order_seq_cst);
     heavy_barrier(Reach::process);
     std::unique_lock leaving(leaving_);
-    favourite_left_.wait(leaving, [&] { return biased_steps_.load(std::memory_order_seq_cst) % 2 == 0; });
+    holder_left_.wait(leaving, [&] { return biased_steps_.load(std::memory_order_seq_cst) % 2 == 0; });
   }
   locked_steps_.fetch_add(1, std::memory_order_seq_cst);
 }
@@ -91,7 +91,7 @@ bool BiasedLock::resume() noexcept {
 }
 
 void BiasedLock::wait_for_holders() const noexcept {
-  if (light_ && (!shared_ || favourite_.load() != std::thread::id())) heavy_barrier(Reach::process);
+  if (light_ && (!shared_ || bias_holder_.load() != std::thread::id())) heavy_barrier(Reach::process);
   wait_for_holder(shared_ ? biased_steps_ : owner_steps_);
   wait_for_holder(locked_steps_);
 }

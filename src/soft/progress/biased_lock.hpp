@@ -10,18 +10,20 @@
 
 namespace yonder::soft {
 
-/// Lets one thread at a time into a reactor's state. A biased lock for a single application thread is biased to it:
-/// that thread enters with two plain accesses, and the standby thread pays for taking over. Sections never nest or
+/// The lock of a reactor's state. For an engine with one application thread it is biased to that thread, the owner,
+/// which enters with two plain accesses; the standby thread pays for taking over. Critical sections never nest or
 /// block.
 ///
-/// A shared biased lock is a lock, until one thread has taken that many times in a row. From then on that thread,
-/// and no other, gets the bias whenever it has done so.
+/// For several application threads it is `shared`: a mutex, until one thread has taken that many times in a row.
+/// From then on that thread, and no other, gets the bias whenever it has done so.
 class BiasedLock {
  public:
   explicit BiasedLock(bool shared) noexcept
       : shared_(shared), light_(has_barrier(Reach::process)), taken_(shared) {}
 
-  /// An application thread's stay.
+  [[nodiscard]] bool is_shared() const noexcept { return shared_; }
+
+  /// A critical section of an application thread.
   class Guard {
    public:
     [[gnu::always_inline]] explicit Guard(BiasedLock& biased_lock) noexcept : lock_(biased_lock) {
@@ -58,21 +60,22 @@ class BiasedLock {
   }
   [[gnu::always_inline]] void leave() noexcept { step(owner_steps_); }
 
-  /// The standby thread takes the bias away, unless the application is inside. It then brackets each spell of work
-  /// with `resume` and `unlock`; `resume` fails once the owner is back. On a shared biased lock `take_over` only
+  /// The standby thread takes the bias away, unless the application is inside. It then brackets each turn
+  /// with `resume` and `unlock`; `resume` fails once the owner is back. If the lock is shared, `take_over` only
   /// looks, and `resume` is a lock like any other.
   bool take_over() noexcept;
   bool resume() noexcept;
   [[gnu::noinline]] void unlock() noexcept;
 
-  /// Returns once every stay that may have missed the caller's earlier stores has ended. Not from inside a stay.
+  /// Returns once every critical section that may have missed the caller's earlier stores has ended. Not from
+  /// inside one.
   void wait_for_holders() const noexcept;
 
  private:
   static void step(std::atomic<std::uint64_t>& steps) noexcept {
     steps.store(steps.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
-  /// Returns whether it took the lock.
+  /// Returns whether it took the mutex.
   [[gnu::noinline]] bool enter_shared() noexcept;
   [[gnu::noinline]] void leave_shared() noexcept;
   void lock() noexcept;
@@ -81,18 +84,18 @@ class BiasedLock {
   const bool shared_;
   const bool light_;
   /// The owner stores its steps and loads this; the standby thread does the reverse. One always sees the other.
-  /// A shared biased lock is always taken.
+  /// If the lock is shared, it is always set.
   std::atomic<bool> taken_;
-  /// Odd during a stay of the owner, and under the lock. Leaving is a release, so it publishes the state.
+  /// Odd while the owner is inside, and while the mutex is held. Leaving is a release, so it publishes the state.
   std::atomic<std::uint64_t> owner_steps_ = 0;
   std::atomic<std::uint64_t> locked_steps_ = 0;
   /// Only a hint, since a mutex is not fair: the standby thread stops relocking.
   std::atomic<bool> owner_waits_ = false;
   std::mutex mutex_;
 
-  /// A shared biased lock's bias, which works in the same way. Its holder never changes once set, since only one
+  /// The bias of a shared lock, which works in the same way. Its holder never changes once set, since only one
   /// thread may ever count its steps.
-  std::atomic<std::thread::id> favourite_{};
+  std::atomic<std::thread::id> bias_holder_{};
   std::atomic<bool> biased_ = false;
   std::atomic<std::uint64_t> biased_steps_ = 0;
   std::thread::id last_to_lock_;
@@ -100,7 +103,7 @@ class BiasedLock {
   /// Whoever takes the bias sleeps until its holder has left. A yield would give one that shares its core, and
   /// goes on to spin, a whole time slice.
   std::mutex leaving_;
-  std::condition_variable favourite_left_;
+  std::condition_variable holder_left_;
 };
 
 }  // namespace yonder::soft

@@ -9,8 +9,8 @@
 #include <optional>
 
 #include "base/descriptor.hpp"
-#include "base/doorbell.hpp"
 #include "base/list.hpp"
+#include "base/socket_signal.hpp"
 #include "base/timers.hpp"
 #include "device/interface.hpp"
 #include "soft/progress/biased_lock.hpp"
@@ -49,9 +49,9 @@ class Source : public device::Object, public Hook<Source> {
     if (!linked()) [[unlikely]]
       join_active();
   }
-  /// Whether another source has small messages, which a long turn of this one would hold up.
-  [[nodiscard]] bool must_hurry() const noexcept;
-  /// It has just moved many bytes at once, so it is no such source.
+  /// Whether another source exchanges small messages, which a long turn of this one would hold up.
+  [[nodiscard]] bool delays_others() const noexcept;
+  /// It has just moved many bytes at once, so others need not make way for it.
   void note_stream() noexcept;
 
   Reactor& reactor_;
@@ -65,7 +65,7 @@ class Source : public device::Object, public Hook<Source> {
 
   int watched_ = -1;
   std::uint32_t events_ = 0;
-  std::uint64_t uses_ = 0;  ///< Since its last long rest.
+  std::uint64_t uses_ = 0;  ///< Since it was last idle for long.
   std::uint64_t uses_at_sweep_ = 0;
   std::uint64_t active_at_ = 0;  ///< These two are rough nanoseconds.
   std::uint64_t streams_until_ = 0;
@@ -76,7 +76,7 @@ struct PendingEvent : Hook<PendingEvent> {
   device::Event event;
 };
 
-/// The soft device's event loop, turned by whichever thread is inside its biased lock.
+/// The soft device's event loop, turned by whichever thread holds its lock.
 class Reactor {
  public:
   explicit Reactor(const rdma::EngineOptions& options);
@@ -86,7 +86,9 @@ class Reactor {
   void flush() noexcept;
   bool arm(bool sleeping) noexcept;
   void disarm() noexcept;
+  bool sleep(std::optional<std::chrono::nanoseconds> timeout, int interrupt) noexcept;
   int event_descriptor();
+  [[nodiscard]] bool polls_sockets() const noexcept;
   [[nodiscard]] std::span<const int> descriptors() const noexcept { return descriptors_; }
 
   [[nodiscard]] std::uint64_t activity() const noexcept { return activity_.load(std::memory_order_relaxed); }
@@ -96,7 +98,7 @@ class Reactor {
   /// One turn by the application. This and the rest are called under the biased lock.
   void progress() noexcept {
     if (turn()) activity_.store(activity() + 1, std::memory_order_relaxed);
-    standby_.beat(now_);
+    standby_.note_turn(now_);
   }
   bool turn() noexcept;
   bool park_all() noexcept;
@@ -104,17 +106,19 @@ class Reactor {
   void set_standby_asleep(bool asleep) noexcept;
 
   /// The application may be about to sleep on a completion channel.
-  void expect_sleeper() noexcept { standby_.summon(); }
+  void expect_sleeper() noexcept { standby_.request_service(); }
   /// Set whenever a peer writes to this process's memory through a wire. The standby thread clears it.
   [[nodiscard]] bool& written() noexcept { return written_; }
 
   void report(PendingEvent& pending_event, device::Event event) noexcept;
-  /// There is a completion or an event for the application.
-  void tell_application() noexcept {
-    news_ = true;
+  /// There is a completion or an event for the application to poll.
+  void notify_application() noexcept {
+    notified_ = true;
     if (armed_ > 0) [[unlikely]]
       wake_application();
   }
+  /// How many completions wait in the queues that have no channel.
+  [[nodiscard]] std::size_t& unpolled() noexcept { return unpolled_; }
 
   void set_timer(Timer& timer, Clock::duration delay) noexcept;
 
@@ -124,7 +128,9 @@ class Reactor {
   /// Records input from a socket, and returns whether it has the traffic to itself. Reading that one directly on
   /// every turn is faster than asking epoll first.
   bool note_input(const Source& source) noexcept;
-  [[nodiscard]] bool is_sole_input(const Source& source) const noexcept { return sole_input_ == &source; }
+  [[nodiscard]] bool is_sole_input(const Source& source) const noexcept {
+    return sole_input_ == &source && quiet_turns_ == 0;
+  }
 
   [[nodiscard]] bool is_only_active(const Source& source) const noexcept {
     return !active_.empty() && &active_.front() == &source && &active_.back() == &source;
@@ -141,6 +147,9 @@ class Reactor {
  private:
   friend Source;
   [[gnu::noinline]] bool check_descriptors() noexcept;
+  void handle_ready(int count) noexcept;
+  void set_alarm_by(Clock::time_point when) noexcept;
+  void end_arming() noexcept;
   void park_idle() noexcept;
   void wake_application() noexcept;
 
@@ -148,20 +157,26 @@ class Reactor {
   const bool has_standby_;
   const bool coalesces_;
   List<Source, Source> active_;
-  std::uint64_t now_ = 0;  ///< This and the next three are rough nanoseconds.
+  std::uint64_t now_ = 0;  ///< This and the next four are rough nanoseconds.
   std::uint64_t last_check_ = 0;
   std::uint64_t last_sweep_ = 0;
+  std::uint64_t last_input_at_ = 0;
   std::uint64_t last_change_of_input_ = 0;
   const Source* last_input_ = nullptr;
   const Source* sole_input_ = nullptr;
   /// One that was active in the last turn, and not with a stream. Only compared.
   const Source* interactive_ = nullptr;
   std::atomic<std::uint64_t> activity_ = 0;  ///< Relaxed: it is only a hint, read outside the biased lock.
-  bool news_ = false;
+  std::size_t unpolled_ = 0;
+  bool notified_ = false;  ///< Since the last `arm`.
   bool written_ = false;
   bool signalled_ = false;
   bool standby_asleep_ = false;
+  bool watches_interrupt_ = false;
   int armed_ = 0;
+  /// A sleep has just shown what is ready, and another will probably follow. So these turns make no system call to
+  /// look for input.
+  unsigned quiet_turns_ = 0;
 
   Epoll epoll_;
   Alarm alarm_;
@@ -172,12 +187,12 @@ class Reactor {
   Timers timers_;
   std::optional<Clock::time_point> alarm_time_;
   List<PendingEvent, PendingEvent> pending_events_;
-  std::optional<Doorbell> event_bell_;
+  std::optional<SocketSignal> event_signal_;
   std::list<std::unique_ptr<Source>> kept_;
   StandbyThread standby_;  ///< Last, so that it ends first.
 };
 
-inline bool Source::must_hurry() const noexcept {
+inline bool Source::delays_others() const noexcept {
   return reactor_.interactive_ != nullptr && reactor_.interactive_ != this;
 }
 inline void Source::note_stream() noexcept { streams_until_ = reactor_.now_ + stream_pause; }

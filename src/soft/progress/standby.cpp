@@ -10,17 +10,24 @@
 namespace yonder::soft {
 namespace {
 
-/// A takeover comes at most this long after the last heartbeat.
-constexpr std::chrono::microseconds longest_absence{1800};
+/// A takeover comes at most this long after the application's last turn.
+constexpr std::chrono::microseconds longest_absence{2000};
+/// The timers of all processes expire on this grid. The kernel reprograms the hardware timer whenever its earliest
+/// expiry changes, which costs microseconds in a virtual machine, and equal expiries spare most of that.
+using Grid = std::chrono::duration<std::int64_t, std::ratio<1, 2000>>;
+/// In rough nanoseconds. A sleep this long probably outlasts the timer.
+constexpr std::uint64_t long_sleep = 1'800'000;
 /// In rough nanoseconds. A peer pays more than this to wake a thread.
 constexpr std::uint64_t longest_spin = 30'000;
-/// An application that comes by between these may be waiting for the core, and the scheduler makes a thread that
-/// has spun wait for its next turn.
+/// It polls only after this many turns with no sign of the application. That may be waiting for the core, and the
+/// scheduler makes a thread that has spun wait for its next time slice.
 constexpr int lone_turns_to_spin = 16;
-/// With `Standby::always`: how many turns beside the application it takes before it retreats, and how many more it
-/// takes for each in which it placed a write.
-constexpr int most_patience = 64;
-constexpr int patience_per_write = 8;
+/// With `Standby::always`: how many turns it takes beside the application before it goes back to the timer, and how
+/// many more for each turn in which it placed a write.
+constexpr int most_turns_left = 64;
+constexpr int turns_per_write = 8;
+
+Clock::time_point takeover_time() noexcept { return std::chrono::floor<Grid>(Clock::now() + longest_absence); }
 
 }  // namespace
 
@@ -35,20 +42,29 @@ void StandbyThread::start() {
   if (mode_ != Standby::off) thread_ = start_thread("yonder-standby", [this] { run(); });
 }
 
-void StandbyThread::put_off(std::uint64_t now) noexcept {
-  put_off_at_ = now;
-  if (mode_ != Standby::off) alarm_.set(Clock::now() + longest_absence);
+void StandbyThread::postpone_takeover(std::uint64_t now) noexcept {
+  postponed_at_ = now;
+  if (mode_ != Standby::off) alarm_.set(takeover_time());
 }
 
-void StandbyThread::application_wakes() noexcept {
-  const std::uint64_t now = rough_nanoseconds();
-  application_asleep_.store(false);
-  if (parked_.load() && parked_.exchange(false)) put_off(now);
-  beat(now);
+void StandbyThread::application_sleeps(std::uint64_t now) noexcept {
+  asleep_since_ = now;
+  application_asleep_.store(true);
+  // Cancelling the timer is far cheaper than waking the thread for nothing, but wasted on a short sleep.
+  if (sleeps_long_ && mode_ != Standby::off) {
+    alarm_.set({});
+    postponed_at_ = 0;
+  }
 }
 
-void StandbyThread::summon() noexcept {
-  if (mode_ == Standby::always && !summoned_.exchange(true) && !serving_.load()) wake();
+void StandbyThread::application_wakes(std::uint64_t now) noexcept {
+  if (application_asleep_.exchange(false)) sleeps_long_ = now - asleep_since_ >= long_sleep;
+  if (parked_.load() && parked_.exchange(false)) postpone_takeover(now);
+  note_turn(now);
+}
+
+void StandbyThread::request_service() noexcept {
+  if (mode_ == Standby::always && !requested_.exchange(true) && !serving_.load()) wake();
 }
 
 bool StandbyThread::sleep(int descriptor) const noexcept {
@@ -60,8 +76,8 @@ bool StandbyThread::sleep(int descriptor) const noexcept {
 
 void StandbyThread::run() noexcept {
   while (!ending_.load()) {
-    // Only a shared biased lock has summons, and that needs no takeover.
-    if (!summoned_.load() && !(application_is_away() && reactor_.lock().take_over())) continue;
+    // Service is requested only with a shared lock, which needs no takeover.
+    if (!requested_.load() && !(application_is_away() && reactor_.lock().take_over())) continue;
     serving_.store(true);
     serve();
     serving_.store(false);
@@ -69,7 +85,7 @@ void StandbyThread::run() noexcept {
 }
 
 bool StandbyThread::application_is_away() noexcept {
-  alarm_.set(Clock::now() + longest_absence);
+  alarm_.set(takeover_time());
   while (sleep(alarm_.get()) && !ending_.load()) {
     // Before `parked_` is set, so as not to undo the alarm of an application that wakes.
     alarm_.set({});
@@ -83,27 +99,29 @@ bool StandbyThread::application_is_away() noexcept {
 
 void StandbyThread::serve() noexcept {
   log::write(log::Area::progress, log::Level::debug, "the standby thread takes over");
-  const bool stays = mode_ == Standby::always;
-  int patience = stays ? most_patience : 0;
-  std::uint64_t seen = visits_.load(std::memory_order_relaxed);
+  const bool always = mode_ == Standby::always;
+  int turns_left = always ? most_turns_left : 0;
+  std::uint64_t seen = uses_.load(std::memory_order_relaxed);
   int lone_turns = 0;
   const auto needed = [&] {
-    if (summoned_.exchange(false)) patience = most_patience;
-    const std::uint64_t visits = visits_.load(std::memory_order_relaxed);
-    const bool alone = std::exchange(seen, visits) == visits;
+    if (requested_.exchange(false)) turns_left = most_turns_left;
+    const std::uint64_t uses = uses_.load(std::memory_order_relaxed);
+    const bool alone = std::exchange(seen, uses) == uses;
     lone_turns = alone ? std::min(lone_turns + 1, lone_turns_to_spin) : 0;
-    return !ending_.load() && (alone || patience-- > 0);
+    return !ending_.load() && (alone || turns_left-- > 0);
   };
-  Spinner spinner(stays ? longest_spin : 0);
+  Spinner spinner(always ? longest_spin : 0);
   bool slept = true;
   while (needed() && reactor_.lock().resume()) {
+    // An application that sleeps in the reactor's epoll set handles the events itself.
+    if (!reactor_.lock().is_shared() && application_asleep_.load()) return reactor_.lock().unlock();
     if (slept) reactor_.set_standby_asleep(false);
     reactor_.written() = false;
     const bool worked = reactor_.turn();
     if (worked) spinner.on_work();
     const bool may_spin = lone_turns == lone_turns_to_spin;
     slept = !worked && (!may_spin || spinner.should_sleep(reactor_.now())) && reactor_.park_all();
-    if (stays && reactor_.written()) patience = std::min(patience + patience_per_write, most_patience);
+    if (always && reactor_.written()) turns_left = std::min(turns_left + turns_per_write, most_turns_left);
     if (slept) reactor_.set_standby_asleep(true);
     reactor_.lock().unlock();
     if (slept) sleep(reactor_.descriptors().front());

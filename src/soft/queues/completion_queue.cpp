@@ -24,6 +24,7 @@ void Channel::remove(CompletionQueue& queue) noexcept {
 CompletionQueue::~CompletionQueue() {
   const BiasedLock::Guard guard(reactor_->lock());
   pending_event_.unlink();
+  if (!channel_) reactor_->unpolled() -= entries_.size();
   if (linked()) channel_->remove(*this);
 }
 
@@ -36,6 +37,7 @@ std::size_t CompletionQueue::poll(std::span<rdma::Completion> completions) noexc
     entries_.pop();
   }
   polled_ += count;
+  if (!channel_) reactor_->unpolled() -= count;
   if (entries_.empty()) entries_.rewind();
   return count;
 }

@@ -20,7 +20,7 @@ class Channel final : public device::Channel {
 
  private:
   std::shared_ptr<Reactor> reactor_;
-  Doorbell signal_;
+  SocketSignal signal_;
   List<CompletionQueue, Channel> fired_;
 };
 
@@ -42,7 +42,8 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Channe
       return overrun();
     entries_.push() = completion;
     if (!channel_) {
-      reactor_->tell_application();
+      ++reactor_->unpolled();
+      reactor_->notify_application();
     } else if (armed_ == Armed::for_any ||
                (armed_ == Armed::for_solicited && (solicited || completion.status != Errc::ok))) {
       armed_ = Armed::no;
@@ -74,8 +75,8 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Channe
   PendingEvent pending_event_;
 };
 
-/// One work queue's use of a completion queue. As on a NIC, a request keeps its entry until its completion has been
-/// polled, so a completion queue as deep as its work queues never overruns.
+/// One work queue's share of a completion queue. As on a NIC, a request keeps its entry until its completion has
+/// been polled, so a completion queue as deep as its work queues never overruns.
 class Completer {
  public:
   Completer(std::shared_ptr<CompletionQueue> queue, std::uint32_t depth)

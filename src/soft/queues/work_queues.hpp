@@ -31,7 +31,6 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
     marks_.reset();
   }
   /// The marks of the message that is coming in.
-  [[nodiscard]] bool has_marks() const noexcept { return marks_.has_value(); }
   Marks& marks() noexcept { return marks_ ? *marks_ : marks_.emplace(); }
   void complete_receive(std::uint32_t length, Errc status = Errc::ok) noexcept {
     if (marks_) [[unlikely]]

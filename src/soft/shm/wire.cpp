@@ -6,7 +6,7 @@ namespace {
 /// The bytes moved in one call, so that other connections get their turn; and while one of those has small
 /// messages.
 constexpr std::size_t most_moved = 1 << 20;
-constexpr std::size_t most_in_a_hurry = 16 << 10;
+constexpr std::size_t most_beside_messages = 16 << 10;
 /// Polls of a cell by a patient receive: about half a microsecond, and two.
 constexpr unsigned polls_before_flush = 512;
 constexpr unsigned patient_polls = 2048;
@@ -209,10 +209,10 @@ void Wire::on_ready(std::uint32_t /*events*/) noexcept {
   poll();
 }
 
-std::size_t Wire::turn_budget() const noexcept { return must_hurry() ? most_in_a_hurry : most_moved; }
+std::size_t Wire::turn_budget() const noexcept { return delays_others() ? most_beside_messages : most_moved; }
 
 void Wire::note_moved(std::size_t bytes) noexcept {
-  if (bytes >= most_in_a_hurry) note_stream();
+  if (bytes >= most_beside_messages) note_stream();
 }
 
 bool Wire::poll() noexcept {
