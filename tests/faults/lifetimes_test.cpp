@@ -70,7 +70,7 @@ TEST_P(FinishedBehindARelay, AReceiveWhoseMessageStallsStopsTheConnectionAfterIt
       },
       [](End& client) {
         Relay relay(client.server_address());
-        client.peer = client.context.connect(relay.address()).wait();
+        client.peer = client.context.connect(relay.address(), holding_nothing).wait();
         Buffer buffer = client.zeros(mib);
         relay.to_client.hold(mib / 2);
         const auto start = Clock::now();

@@ -91,7 +91,7 @@ class Stats(CommandTest):
         text = self.output(server.process.pid)
         self.assertIn(f"yonder (pid {server.process.pid})", text)
         self.assertIn("2 sends, 2 receives, 1 writes, 1 reads, 0 atomics", text)
-        self.assertRegex(text, r"\n1 +127\.0\.0\.1:\d+ +shm +connected +6 +132 B +132 B")
+        self.assertRegex(text, r"\n1 +process \d+ \(yonder\) +shm +connected +6 +132 B +132 B")
         self.assertIn("and 1 more", self.output(server.process.pid, "--connections", "0"))
 
     def test_the_manual_names_every_field(self):
