@@ -6,7 +6,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(yonder_isal REQUIRED IMPORTED_TARGET libisal)
 
 file(GLOB_RECURSE yonder_core_sources CONFIGURE_DEPENDS base/*.cpp device/*.cpp soft/*.cpp connection/*.cpp)
-file(GLOB_RECURSE yonder_rest_sources CONFIGURE_DEPENDS rdma/*.cpp manager/*.cpp offload/*.cpp ninep/*.cpp)
+file(GLOB_RECURSE yonder_rest_sources CONFIGURE_DEPENDS rdma/*.cpp manager/*.cpp offload/*.cpp ninep/*.cpp c/*.cpp)
 set(private_libraries fmt::fmt PkgConfig::yonder_isal Threads::Threads ${CMAKE_DL_LIBS})
 if(YONDER_VERBS)
   pkg_check_modules(yonder_verbs REQUIRED IMPORTED_TARGET libibverbs librdmacm)

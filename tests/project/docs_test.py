@@ -8,8 +8,8 @@ from programs import SOURCE, main
 PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").rglob("*.md"))]
 
 
-def code_blocks(page):
-    return re.findall(r"^ *```(?:cpp|c\+\+)\n(.*?)^ *```", page.read_text(), re.MULTILINE | re.DOTALL)
+def code_blocks(page, language=r"cpp|c\+\+"):
+    return re.findall(rf"^ *```(?:{language})\n(.*?)^ *```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
 def lines_of(code):
@@ -26,6 +26,12 @@ class Docs(unittest.TestCase):
             for block in code_blocks(page):
                 with self.subTest(page=page.name):
                     self.assertTrue(any(lines_of(block) in example for example in examples), block)
+
+    def test_each_block_of_c_is_a_run_of_lines_of_an_example(self):
+        examples = [lines_of(path.read_text()) for path in (SOURCE / "examples").rglob("*.[ch]")]
+        for page in PAGES:
+            for block in code_blocks(page, "c"):
+                self.assertTrue(any(lines_of(block) in example for example in examples), block)
 
     def test_each_link_to_a_file_finds_it(self):
         for page in PAGES:

@@ -7,7 +7,7 @@ OUTPUT = {path.stem: path.read_text() for path in (SOURCE / "examples/output").g
 
 class Examples(CommandTest):
     def test_none_is_left_out(self):
-        self.assertEqual({path.stem for path in (SOURCE / "examples").glob("*.cpp")}, set(OUTPUT))
+        self.assertEqual({path.stem for path in (SOURCE / "examples").glob("*.c*")}, set(OUTPUT))
 
     def test_each_prints_its_result_and_nothing_else(self):
         for name, output in OUTPUT.items():

@@ -16,6 +16,7 @@ BELOW = {
     "manager": {"base"},
     "offload": {"base"},
     "ninep": {"base"},
+    "c": {"base"},
     "dropin": {"base", "rdma"},
     "cli": {"base"},
 }
@@ -61,7 +62,8 @@ class Layers(unittest.TestCase):
         for folder in ("include", "examples"):
             self.forbid(folder, lambda name: layer_of(name) in BELOW)
         self.forbid("bench", lambda name: layer_of(name) in BELOW.keys() - {"base", "cli"})
-        for folder in ("examples", "bench", "src/cli"):
+        self.forbid("python", lambda name: layer_of(name) in BELOW.keys() - {"base"})
+        for folder in ("examples", "bench", "python", "src/c", "src/cli"):
             self.forbid(folder, lambda name: name.startswith("yonder/detail/"))
 
     def test_only_the_verbs_device_and_the_drop_in_include_rdma_core(self):

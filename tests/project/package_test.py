@@ -1,6 +1,7 @@
 """The installed package serves a program outside the checkout, for a user who is not root."""
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -42,6 +43,14 @@ class Package(CommandTest):
 
     def test_the_static_library_brings_its_dependencies(self):
         self.assertNotIn("libyonder", self.build_and_run("-DSTATIC=ON"))
+
+    def test_a_c_program_builds_as_its_page_says(self):
+        recipe = re.search(r"^cc .*", (SOURCE / "docs/c.md").read_text(), re.MULTILINE)[0]
+        shutil.copy(SOURCE / "examples/from_c.c", self.folder)
+        found = next(self.prefix.rglob("yonder.pc")).parent
+        environment = {**os.environ, "PKG_CONFIG_PATH": str(found), "LD_LIBRARY_PATH": str(found.parent)}
+        output = self.succeed("sh", "-c", f"{recipe} && ./a.out", cwd=self.folder, env=environment)
+        self.assertEqual(output, OUTPUT["from_c"])
 
     def test_the_installed_command_measures_both_transports(self):
         table = self.succeed(

@@ -1,0 +1,1 @@
+yonder_add_test(c_test SOURCES c_test.cpp)
