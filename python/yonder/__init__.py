@@ -1,0 +1,89 @@
+"""RDMA on a NIC, over shared memory and over TCP.
+
+Calls here block. `yonder.aio` has the same ones for asyncio. Any thread may call anything.
+"""
+
+import importlib
+import typing
+
+from ._blocking import Connection, ConnectRequest, Context, Grant, Listener, connect, listen, share
+from ._core import Remote
+from ._core import version as __version__
+from ._errors import Errc, Error, Outcome, Scope
+from ._memory import Domain, adopt, allocate, empty
+from ._options import (
+    ConnectionOptions,
+    ContextOptions,
+    DomainOptions,
+    GrantMethod,
+    ListenOptions,
+    Mode,
+    SizeClass,
+    Standby,
+)
+from ._pages import Pages
+from ._statistics import (
+    Bandwidth,
+    Latency,
+    PoolStatistics,
+    SizeClassStatistics,
+    Statistics,
+    statistics_report,
+    total_statistics,
+)
+from ._values import Access, Capabilities, Memory, Message, State, Transport
+
+if typing.TYPE_CHECKING:
+    from . import aio
+else:
+
+    def __getattr__(name):
+        # Importing asyncio takes longer than all the rest.
+        if name == "aio":
+            return importlib.import_module(".aio", __name__)
+        raise AttributeError(f"module 'yonder' has no attribute {name!r}")
+
+
+__all__ = [
+    "Access",
+    "Bandwidth",
+    "Capabilities",
+    "ConnectRequest",
+    "Connection",
+    "ConnectionOptions",
+    "Context",
+    "ContextOptions",
+    "Domain",
+    "DomainOptions",
+    "Errc",
+    "Error",
+    "Grant",
+    "GrantMethod",
+    "Latency",
+    "ListenOptions",
+    "Listener",
+    "Memory",
+    "Message",
+    "Mode",
+    "Outcome",
+    "Pages",
+    "PoolStatistics",
+    "Remote",
+    "Scope",
+    "SizeClass",
+    "SizeClassStatistics",
+    "Standby",
+    "State",
+    "Statistics",
+    "Transport",
+    "__version__",
+    "adopt",
+    "aio",
+    "allocate",
+    "connect",
+    "empty",
+    "listen",
+    "share",
+    "statistics_report",
+    "total_statistics",
+]

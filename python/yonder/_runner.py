@@ -1,0 +1,86 @@
+"""Runs a context's operations from asyncio's event loop, which watches its descriptor."""
+
+import asyncio
+import contextlib
+import weakref
+from typing import TypeVar
+
+from . import _core
+
+T = TypeVar("T")
+
+# After this many operations that ended at once, a task lets others run.
+_BUDGET = 64
+
+
+def _wake(future: "asyncio.Future[None]") -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+class Runner:
+    def __init__(self, context: _core.Context) -> None:
+        self._context = context
+        self._loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
+        self._waiting: dict[int, asyncio.Future[None]] = {}
+        self._budget = _BUDGET
+
+    def join_loop(self) -> asyncio.AbstractEventLoop:
+        """Any loop that uses the context runs it, until that loop is closed."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._loops:
+            self._context.check_process()
+            loop.add_reader(self._context.descriptor(), self._poll, loop)
+            self._loops.add(loop)
+        return loop
+
+    async def run(self, operation: "_core.Operation[T]", timeout: float | None) -> T:
+        loop = self.join_loop()
+        try:
+            if others := operation.start(timeout):
+                self._tell(loop, others)
+            if ticket := operation.ticket():
+                await self._end_of(operation, ticket, loop)
+            else:
+                self._budget -= 1
+                if self._budget <= 0:
+                    self._budget = _BUDGET
+                    await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            # The caller must not resume while its memory is in use.
+            if not operation.ended():
+                operation.cancel()
+                self._poll(loop)
+            while not operation.ended():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await self._end_of(operation, operation.ticket(), loop)
+            operation.discard()
+            raise
+        except BaseException:
+            operation.discard()
+            raise
+        return operation.result()
+
+    async def _end_of(self, operation: "_core.Operation[T]", ticket: int, loop: asyncio.AbstractEventLoop) -> None:
+        future = self._waiting[ticket] = loop.create_future()
+        try:
+            # Another thread's loop may have seen its end already.
+            if not operation.ended():
+                await future
+        finally:
+            del self._waiting[ticket]
+
+    def _poll(self, loop: asyncio.AbstractEventLoop) -> None:
+        if ended := self._context.poll():
+            self._tell(loop, ended)
+
+    def _tell(self, loop: asyncio.AbstractEventLoop, tickets: list[int]) -> None:
+        for ticket in tickets:
+            future = self._waiting.get(ticket)
+            if future is None:
+                continue
+            if future.get_loop() is loop:
+                _wake(future)
+            else:
+                with contextlib.suppress(RuntimeError):  # That loop is closed.
+                    future.get_loop().call_soon_threadsafe(_wake, future)
