@@ -93,7 +93,9 @@ void Spinner::on_yield(std::uint64_t start, std::uint64_t end, Polls polls, std:
     switches_ = count;
     yields_ = 0;
   }
-  if (took >= long_yield || (stays_shared && polls == Polls::sockets)) suspend(start, end);
+  const bool long_again = took >= long_yield && recent_long_yields_ != 0;
+  recent_long_yields_ = static_cast<std::uint8_t>(recent_long_yields_ << 1 | (took >= long_yield ? 1 : 0));
+  if (long_again || (stays_shared && polls == Polls::sockets)) suspend(start, end);
   update_pays();
 }
 

@@ -13,7 +13,7 @@ namespace yonder {
 /// Polling must not keep the core from a thread that has work, which may be the peer. So the loop yields now and
 /// then, and between all polls while that lets another thread run: taking turns is cheaper than waking each other.
 /// Two things suspend polling for a while. One is a shared core where each poll is a system call, since sleeping
-/// is then cheaper. The other is a long yield: a thread that computes keeps the core for a time slice, which only a
+/// is then cheaper. The other is long yields: a thread that computes keeps the core for a time slice, which only a
 /// sleeper's wake-up cuts short, and a spent CPU quota looks the same.
 class Spinner {
  public:
@@ -58,6 +58,8 @@ class Spinner {
 
   bool core_is_shared_ = false;
   bool suspended_ = false;
+  /// A bit for each of the last eight. One alone may be a passing task, or a pause of the virtual machine.
+  std::uint8_t recent_long_yields_ = 0;
   std::uint32_t yields_ = 0;  ///< Since `switches_` was read.
   std::uint64_t switches_ = 0;
   std::uint64_t yielded_at_ = 0;

@@ -118,6 +118,12 @@ TEST(Spinning, OnSocketsMakesWayForSleepingWhileTheCoreIsShared) {
   EXPECT_TRUE(thread.spinner.pays());
 }
 
+TEST(Spinning, GoesOnAfterALoneLongYield) {
+  SimulatedThread thread;
+  for (int turn = 0; turn < 1000; ++turn) thread.wait(100'000, turn % 100 == 50 ? 4'000'000 : 100'000);
+  EXPECT_EQ(thread.sleeps, 0);
+}
+
 TEST(Spinning, LosesLittleTimeToAThreadThatKeepsTheCoreForWholeTimeSlices) {
   constexpr std::uint64_t delay = 20'000;
   constexpr std::uint64_t waits = 200'000;
