@@ -67,8 +67,8 @@ class LargeMessages final : private ReadObserver {
     managed::Rendezvous message;
     Buffer bytes;
     Receive* landing_in = nullptr;  ///< Whose buffer it is being read into, if not into `bytes`.
-    bool withdrawn =
-        false;  ///< A read of it was. The next goes to the pool, so that short deadlines cannot starve it.
+    /// A read of it has been withdrawn. The next goes to the pool, so that short deadlines cannot starve it.
+    bool withdrawn = false;
   };
 
   void read(std::uint64_t number, Receive* straight_to);
