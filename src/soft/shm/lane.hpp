@@ -130,7 +130,8 @@ class LaneWriter {
   /// A whole Send that fits in its cell behind its prefix. There is room.
   [[gnu::always_inline]] void write_small_send(std::uint16_t number, std::uint32_t prefix, Bytes payload) noexcept {
     Cell& cell = next_cell();
-    describe(cell, Record{Kind::send, Place::cell, true, number, static_cast<std::uint32_t>(4 + payload.size()), 0});
+    describe(cell,
+             Record{Kind::send, Place::cell, true, number, static_cast<std::uint32_t>(4 + payload.size()), 0});
     std::memcpy(cell.body.data(), &prefix, 4);
     copy_few_bytes(cell.body.data() + 4, payload.data(), payload.size());
     cell.sequence.store(++cells_, std::memory_order_release);
