@@ -26,10 +26,11 @@ struct ConnectionOptions {
   /// Requests that the device holds at once. Further operations wait their turn.
   std::uint32_t send_depth = 256;
   /// Messages that may arrive before the application takes one. While `receive_size` is 0, a verbs connection has
-  /// at most 20, so that it pins only 64 KiB in managed mode.
+  /// at most 80, or 20 under a locked-memory limit below 1 GiB.
   std::uint32_t receive_depth = 256;
   /// Managed: larger messages are streamed, or fetched by a Read. A power of two from 64 bytes to 1 MiB; 0 picks 8
-  /// KiB, or 2 KiB on verbs. Plain: the size of each receive, and so of the largest message; 0 picks 8 KiB.
+  /// KiB, or 2 KiB on verbs under that limit. Plain: the size of each receive, and so of the largest message; 0
+  /// picks 8 KiB.
   std::uint32_t receive_size = 0;
   /// Pieces in one request to the device. Longer lists are split or copied.
   std::uint32_t list_length = 4;
@@ -118,6 +119,7 @@ struct DomainOptions {
   /// At a `shm:///path` address, connect to and accept processes of other users. Both ends must set it. Such a peer
   /// can read and change the whole pool and every adopted file, with or without a grant.
   bool expose_pool_to_other_users = false;
+  PcieOrdering pcie_ordering = PcieOrdering::strict;
 };
 
 }  // namespace yonder

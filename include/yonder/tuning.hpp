@@ -35,6 +35,10 @@ struct Tuning {
 
   /// shm and iwarp: how long an incoming Send may wait for a receive. Unset means no limit.
   std::optional<std::chrono::milliseconds> receive_wait{};
+
+  /// verbs: how long a packet waits for its acknowledgement before it is retried. It is rounded to 4.096 µs times a
+  /// power of two. Unset takes the route's, or by hand a share of `MoveOptions::timeout`.
+  std::optional<std::chrono::microseconds> ack_timeout{};
 };
 
 /// How a verbs device opens a slice of memory to one connection.
@@ -42,6 +46,14 @@ enum class GrantMethod : std::uint8_t {
   automatic,     ///< Windows where the device has them and checks their bounds, else registrations.
   window,        ///< Type 2 memory windows. Fails on a device that has none.
   registration,  ///< A registration for each grant.
+};
+
+/// Whether a NIC's writes to this host's memory may overtake each other on the bus.
+enum class PcieOrdering : std::uint8_t {
+  strict,
+  /// Faster on some hosts. Memory that a peer writes may then be trusted only once a later message from it has been
+  /// received, never by watching a flag or the last byte. Devices without it ignore it.
+  relaxed,
 };
 
 }  // namespace yonder

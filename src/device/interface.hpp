@@ -99,7 +99,7 @@ class ProtectionDomain : public Object {
 /// There is one object for each device in a process, so pointers can be compared.
 class Device : public Object {
  public:
-  virtual std::shared_ptr<ProtectionDomain> create_protection_domain(GrantMethod grants) = 0;
+  virtual std::shared_ptr<ProtectionDomain> create_protection_domain(GrantMethod grants, PcieOrdering ordering) = 0;
   [[nodiscard]] virtual std::vector<rdma::PortAttributes> ports() const = 0;
   virtual std::shared_ptr<Membership> join(const SocketAddress& group, const rdma::JoinOptions& options) = 0;
 

@@ -16,8 +16,8 @@ const DeviceAttributes& Device::attributes() const noexcept { return state_->att
 
 std::vector<PortAttributes> Device::ports() const { return state_->ports(); }
 
-ProtectionDomain::ProtectionDomain(const Device& device, GrantMethod grants)
-    : state_(owned_here(Internals::live(device)->create_protection_domain(grants))) {}
+ProtectionDomain::ProtectionDomain(const Device& device, GrantMethod grants, PcieOrdering ordering)
+    : state_(owned_here(Internals::live(device)->create_protection_domain(grants, ordering))) {}
 
 Capabilities ProtectionDomain::capabilities() const noexcept { return state_->capabilities; }
 

@@ -28,7 +28,8 @@ class Device final : public device::Device {
                          .shared_receive_depth = 1 << 20};
   }
 
-  std::shared_ptr<device::ProtectionDomain> create_protection_domain(GrantMethod /*grants*/) override {
+  std::shared_ptr<device::ProtectionDomain> create_protection_domain(GrantMethod /*grants*/,
+                                                                     PcieOrdering /*ordering*/) override {
     auto domain = std::make_shared<ProtectionDomain>();
     domain->device = the_device();
     domain->capabilities = attributes.capabilities;

@@ -72,7 +72,7 @@ Exit find_exit(const Device& device, const rdma::Path& path, const std::optional
   }
   try {
     Exit exit = choose_exit(device.port(path.port), path, peer);
-    exit.needs_header = device.needs_header(path.port);
+    exit.needs_header = needs_header(device, path.port);
     return exit;
   } catch (const Error& error) {
     throw error.prefixed(fmt::format("port {} of {}", path.port, device.name()));

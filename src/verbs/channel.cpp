@@ -24,7 +24,7 @@ bool NativeChannel::dispatch() noexcept {
   ibv_cq* queue = nullptr;
   void* context = nullptr;
   if (ibv_get_cq_event(get(), &queue, &context) != 0) return false;
-  CompletionQueue* owner = static_cast<NativeQueue*>(static_cast<Trouble*>(context))->owner;
+  CompletionQueue* owner = static_cast<NativeQueue*>(static_cast<EventContext*>(context))->owner;
   ibv_ack_cq_events(queue, 1);
   if (owner != nullptr) owner->fired();
   return true;

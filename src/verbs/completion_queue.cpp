@@ -13,15 +13,19 @@ CompletionQueue::CompletionQueue(std::shared_ptr<Engine> owner, const std::share
     : engine_(std::move(owner)),
       channel_(std::move(channel)),
       native_(std::make_shared<NativeQueue>()),
+      slots_{{.direct_tag = 1}, {}},
+      slot_mask_(1),
+      shared_engine_(engine_->shared()),
       depth_(depth),
       tag_(tag) {
   engine = engine_.get();
   device = nic.get();
-  native_->bell = engine_->bell();
+  native_->wakeup = engine_->wakeup();
   native_->owner = this;
   native_->channel = channel_ ? channel_->native() : engine_->own_channel(nic);
   const auto size = static_cast<int>(depth * nic->traits.expansion);
-  queue_ = ibv_create_cq(nic->context(), size, static_cast<Trouble*>(native_.get()), native_->channel->get(), 0);
+  queue_ =
+      ibv_create_cq(nic->context(), size, static_cast<EventContext*>(native_.get()), native_->channel->get(), 0);
   if (queue_ == nullptr) throw call_error("ibv_create_cq", nic->name());
   native_->queue.reset(queue_);
 }
@@ -39,15 +43,26 @@ CompletionQueue::~CompletionQueue() {
 }
 
 std::uint64_t CompletionQueue::attach(WorkQueue& queue) {
-  auto slot = std::ranges::find(slots_, nullptr, &Slot::queue);
-  if (slot == slots_.end()) {
-    if (slots_.size() == slot_of(shared_prefix))
-      throw Error(Errc::limit_reached, "too many queues share a completion queue");
-    slot = slots_.emplace(slot);
+  const auto number = static_cast<std::uint32_t>(std::ranges::find(slots_, nullptr, &Slot::queue) - slots_.begin());
+  if (number == slot_of(shared_prefix))
+    throw Error(Errc::limit_reached, "too many queues share a completion queue");
+  if (number == slots_.size()) {
+    slots_.resize(2 * slots_.size());
+    slot_mask_ = 2 * number - 1;
+    for (std::uint32_t fresh = number; fresh <= slot_mask_; ++fresh) slots_[fresh].direct_tag = ~fresh;
   }
-  slot->queue = &queue;
+  Slot& slot = slots_[number];
+  slot.queue = &queue;
   // The count of uses tells a late completion of the slot's earlier queue apart.
-  return std::uint64_t{++slot->uses << slot_bits | static_cast<std::uint32_t>(slot - slots_.begin())} << 32;
+  slot.tag = ((slot.tag >> slot_bits) + 1) << slot_bits | number;
+  if (queue.in_order() && !queue.datagrams()) slot.direct_tag = slot.tag;
+  return std::uint64_t{slot.tag} << 32;
+}
+
+void CompletionQueue::detach(std::uint64_t prefix) noexcept {
+  Slot& slot = slots_[slot_of(prefix)];
+  slot.queue = nullptr;
+  slot.direct_tag = ~slot.tag;
 }
 
 void CompletionQueue::attach_sharer(QueuePair& pair) { sharers_[pair.queue_pair_number] = &pair; }
@@ -66,11 +81,13 @@ bool CompletionQueue::take_shared(const ibv_wc& native, rdma::Completion* direct
   if (entry == nullptr) return false;
   const bool datagram = pair.type == rdma::QueuePairType::datagram;
   if (direct != nullptr && native.status == IBV_WC_SUCCESS) {
-    describe(*direct, *entry, native, datagram);
+    describe(*direct, *entry, native);
+    add_receive_details(*direct, native, datagram);
     entry->owner->release(*entry);
     return true;
   }
-  describe(entry->result, *entry, native, datagram);
+  describe(entry->result, *entry, native);
+  add_receive_details(entry->result, native, datagram);
   entry->status = native.status;
   if (native.status != IBV_WC_SUCCESS) pair.note_failure(*entry);
   add(*entry);
@@ -78,13 +95,12 @@ bool CompletionQueue::take_shared(const ibv_wc& native, rdma::Completion* direct
 }
 
 void CompletionQueue::note_overrun() noexcept {
-  if (native_->event.exchange(IBV_EVENT_CQ_ERR) == Trouble::none) native_->bell->raise();
+  if (native_->event.exchange(IBV_EVENT_CQ_ERR) == EventContext::none) native_->wakeup->raise();
 }
 
 inline WorkQueue* CompletionQueue::find(std::uint64_t id) const noexcept {
-  const std::size_t slot = slot_of(id);
-  WorkQueue* queue = slot < slots_.size() ? slots_[slot].queue : nullptr;
-  return queue != nullptr && queue->owns(id) ? queue : nullptr;
+  const Slot& slot = slots_[id >> 32 & slot_mask_];
+  return slot.tag == id >> 32 ? slot.queue : nullptr;
 }
 
 inline std::size_t CompletionQueue::poll_device(ibv_wc* into, std::size_t count) noexcept {
@@ -111,30 +127,55 @@ std::size_t CompletionQueue::poll_backlog(std::span<rdma::Completion> completion
 }
 
 std::size_t CompletionQueue::poll(std::span<rdma::Completion> completions) noexcept {
+  if (shared_engine_ || backlog_size_ != 0) [[unlikely]] {
+    return poll_rest(completions, {}, true);
+  }
+  std::array<ibv_wc, batch> natives;
+  const std::size_t found = poll_device(natives.data(), std::min(batch, completions.size()));
+  std::size_t count = 0;
+  for (; count < found; ++count) {
+    const ibv_wc& native = natives[count];
+    const auto tag = static_cast<std::uint32_t>(native.wr_id >> 32);
+    const Slot& slot = slots_[tag & slot_mask_];
+    if (slot.direct_tag != tag || native.status != IBV_WC_SUCCESS || (native.wc_flags & IBV_WC_WITH_IMM) != 0)
+        [[unlikely]] {
+      break;
+    }
+    slot.queue->complete(completions[count], native);
+  }
+  if (count == found && found != batch) [[likely]] {
+    return count;
+  }
+  const bool more = found == std::min(batch, completions.size());
+  return count + poll_rest(completions.subspan(count), {natives.data() + count, found - count}, more);
+}
+
+std::size_t CompletionQueue::poll_rest(std::span<rdma::Completion> completions, std::span<const ibv_wc> natives,
+                                       bool more) noexcept {
   const auto lock = engine_->lock();
   std::size_t count = backlog_.empty() ? 0 : poll_backlog(completions);
-  std::array<ibv_wc, batch> natives;
-  while (count < completions.size()) {
-    const std::size_t wanted = std::min(batch, completions.size() - count);
-    const std::size_t found = poll_device(natives.data(), wanted);
+  for (std::array<ibv_wc, batch> further;;) {
     bool recorded = false;
-    for (const ibv_wc& native : std::span(natives.data(), found)) {
+    for (const ibv_wc& native : natives) {
       WorkQueue* queue = find(native.wr_id);
-      if (queue == nullptr) [[unlikely]] {
+      if (queue == nullptr) {
         const bool direct = take_shared(native, &completions[count]);
         count += direct ? 1 : 0;
         recorded |= !direct;
-      } else if (native.status == IBV_WC_SUCCESS && queue->in_order()) [[likely]] {
-        queue->complete(completions[count++], native);
+      } else if (native.status == IBV_WC_SUCCESS && queue->in_order()) {
+        queue->complete(completions[count], native);
+        add_receive_details(completions[count++], native, queue->datagrams());
       } else {
         queue->record(native);
         recorded = true;
       }
     }
     if (recorded) count += poll_backlog(completions.subspan(count));
-    if (found < wanted) break;
+    if (!more || count == completions.size()) return count;
+    const std::size_t wanted = std::min(batch, completions.size() - count);
+    natives = {further.data(), poll_device(further.data(), wanted)};
+    more = natives.size() == wanted;
   }
-  return count;
 }
 
 void CompletionQueue::collect() noexcept {
@@ -207,7 +248,7 @@ bool CompletionQueue::grow(std::uint32_t depth) noexcept {
 }
 
 std::optional<Error> CompletionQueue::inspect() noexcept {
-  if (broken_ || native_->event == Trouble::none) return {};
+  if (broken_ || native_->event == EventContext::none) return {};
   broken_ = true;
   return make_error(Errc::device_failure,
                     "a completion queue on {} overran; make it as deep as all the queues that report to it",

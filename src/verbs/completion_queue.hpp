@@ -8,7 +8,7 @@
 namespace yonder::verbs {
 
 /// A completion queue of libibverbs. A queue pair that is being disposed of can keep it past its owner.
-struct NativeQueue : Trouble {
+struct NativeQueue : EventContext {
   CompletionQueue* owner = nullptr;
   std::shared_ptr<NativeChannel> channel;
   Handle<ibv_cq, ibv_destroy_cq> queue;
@@ -33,7 +33,7 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Engine
 
   /// Gives the upper half of the ids of a work queue's requests.
   std::uint64_t attach(WorkQueue& queue);
-  void detach(std::uint64_t prefix) noexcept { slots_[slot_of(prefix)].queue = nullptr; }
+  void detach(std::uint64_t prefix) noexcept;
   /// For a queue pair with a shared receive queue. Those receives' ids have `shared_prefix`.
   void attach_sharer(QueuePair& pair);
   void detach_sharer(const QueuePair& pair) noexcept;
@@ -53,16 +53,23 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Engine
   std::optional<Error> inspect() noexcept;
 
  private:
+  /// The upper half of a work request's id is a tag: a slot's number, below a count of its uses.
   struct Slot {
     WorkQueue* queue = nullptr;
-    std::uint32_t uses = 0;
+    std::uint32_t tag = 0;
+    /// The tag again if the queue's successes need no more than `WorkQueue::complete`, and else one that cannot
+    /// lead to this slot.
+    std::uint32_t direct_tag = 0;
   };
   static constexpr std::uint32_t slot_bits = 20;
-  static constexpr std::size_t batch = 16;
+  static constexpr std::size_t batch = 32;
 
   [[nodiscard]] static std::size_t slot_of(std::uint64_t id) noexcept { return (id >> 32) % (1U << slot_bits); }
   [[nodiscard]] WorkQueue* find(std::uint64_t id) const noexcept;
   std::size_t poll_device(ibv_wc* into, std::size_t count) noexcept;
+  /// The general form of `poll`. `natives` has been taken from the device already.
+  [[gnu::noinline]] std::size_t poll_rest(std::span<rdma::Completion> completions, std::span<const ibv_wc> natives,
+                                          bool more) noexcept;
   std::size_t poll_backlog(std::span<rdma::Completion> completions) noexcept;
   /// For a completion of no work queue. Returns true if it has filled `direct`, which may be null.
   bool take_shared(const ibv_wc& native, rdma::Completion* direct) noexcept;
@@ -75,7 +82,9 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Engine
   std::shared_ptr<Channel> channel_;
   std::shared_ptr<NativeQueue> native_;
   ibv_cq* queue_ = nullptr;
-  std::vector<Slot> slots_;
+  std::vector<Slot> slots_;  ///< Their number is a power of two.
+  std::uint32_t slot_mask_;
+  bool shared_engine_;
   std::unordered_map<std::uint32_t, QueuePair*> sharers_;  ///< By number.
   List<Entry> backlog_;
   std::size_t backlog_size_ = 0;

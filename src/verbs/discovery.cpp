@@ -52,7 +52,7 @@ std::string_view why_none() {
 
 }  // namespace
 
-std::shared_ptr<Device> Device::open(ibv_device* native) {
+std::shared_ptr<Device> open_device(ibv_device* native) {
   Registry& known = registry();
   const std::lock_guard lock(known.mutex);
   std::weak_ptr<Device>& slot = known.devices[native];
@@ -76,7 +76,7 @@ std::vector<std::shared_ptr<device::Device>> devices() {
       continue;
     }
     try {
-      found.push_back(Device::open(native));
+      found.push_back(open_device(native));
     } catch (const Error& error) {
       log::write(log::Area::verbs, log::Level::warn, "{}", error.what());
       obstacle = error;

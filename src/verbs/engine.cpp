@@ -46,20 +46,20 @@ void Client::leave() noexcept {
   engine_->reports_.remove_if([this](const Report& report) { return report.from == this; });
 }
 
-Engine::Watch::Watch(std::shared_ptr<Device> watched, const Signal& engine_bell)
-    : device(std::move(watched)), bell(engine_bell) {
+Engine::Watch::Watch(std::shared_ptr<Device> watched, const Signal& engine_wakeup)
+    : device(std::move(watched)), wakeup(engine_wakeup) {
   device->read_events();  // What happened before is not this engine's news.
   for (unsigned port = 0; port <= device->port_count(); ++port) {
     times_down.push_back(device->times_down(static_cast<std::uint8_t>(port)));
   }
-  device->subscribe(bell);
+  device->subscribe(wakeup);
 }
 
 Engine::Engine(const rdma::EngineOptions& options) : shared_(options.threading == rdma::Threading::shared) {
   for (const auto& device : devices()) watch(std::static_pointer_cast<Device>(device));
   manager_ = std::make_shared<EventChannel>();
   epoll_.add(manager_->descriptor(), EPOLLIN, &manager_);
-  epoll_.add(bell_->get(), EPOLLIN, &bell_);
+  epoll_.add(wakeup_->get(), EPOLLIN, &wakeup_);
   epoll_.add(alarm_.get(), EPOLLIN, &alarm_);
 }
 
@@ -68,7 +68,7 @@ Engine::Watch& Engine::watch(const std::shared_ptr<Device>& device) {
     if (known.device == device) return known;
   }
   std::list<Watch> fresh;
-  epoll_.add(device->context()->async_fd, EPOLLIN, &fresh.emplace_back(device, *bell_).device);
+  epoll_.add(device->context()->async_fd, EPOLLIN, &fresh.emplace_back(device, *wakeup_).device);
   watches_.splice(watches_.end(), fresh);
   return watches_.back();
 }
@@ -154,7 +154,7 @@ void Engine::disarm() noexcept {
 }
 
 void Engine::wake_sleepers() noexcept {
-  if (sleepers_ > 0 && !std::exchange(waking_, true)) bell_->raise();
+  if (sleepers_ > 0 && !std::exchange(waking_, true)) wakeup_->raise();
 }
 
 void Engine::progress() noexcept {
@@ -176,23 +176,23 @@ void Engine::read_descriptors() noexcept {
   std::array<epoll_event, 16> events;
   const int count = epoll_wait(descriptor_, events.data(), static_cast<int>(events.size()), 0);
   bool manager = false;
-  bool bell = false;
+  bool wakeup = false;
   bool alarm = false;
   for (const epoll_event& event : std::span(events.data(), static_cast<std::size_t>(std::max(count, 0)))) {
     const void* source = event.data.ptr;
     manager |= source == &manager_;
-    bell |= source == &bell_;
+    wakeup |= source == &wakeup_;
     alarm |= source == &alarm_;
     for (Watch& known : watches_) {
       // One event is the usual case, and the descriptor stays readable if there are more.
       if (source == &known.channel) known.channel->dispatch();
       if (source != &known.device) continue;
       known.device->read_events();
-      bell = true;
+      wakeup = true;
     }
   }
   // In this order, a connection learns its most telling cause first and times out last.
-  if (bell) inspect();
+  if (wakeup) inspect();
   if (manager) read_manager();
   if (alarm) {
     timers_.fire(Clock::now());
@@ -218,7 +218,7 @@ void Engine::read_manager() noexcept {
 }
 
 void Engine::inspect() noexcept {
-  if (!waking_) bell_->clear();
+  if (!waking_) wakeup_->clear();
   for (Watch& known : watches_) inspect(known);
   queues_.for_each([this](CompletionQueue& queue) {
     if (const auto error = queue.inspect()) announce({queue.device, 0, &queue}, *error);
@@ -246,7 +246,7 @@ void Engine::inspect(Watch& watch) noexcept {
   }
 }
 
-void Engine::announce(const Damage& damage, const Error& error) noexcept {
+void Engine::announce(const Fault& fault, const Error& error) noexcept {
   const Error wide = error.with(Scope::device);
   try {
     reports_.push_back({nullptr, {.type = rdma::EventType::device_error, .error = wide}});
@@ -254,7 +254,7 @@ void Engine::announce(const Damage& damage, const Error& error) noexcept {
   } catch (const std::bad_alloc&) {
     log::write(log::Area::verbs, log::Level::error, "{}", error.what());
   }
-  clients_.for_each([&](Client& client) { client.suffer(damage, wide); });
+  clients_.for_each([&](Client& client) { client.on_fault(fault, wide); });
 }
 
 }  // namespace yonder::verbs

@@ -17,7 +17,7 @@ struct Report {
 };
 
 /// What a device failure has hit: one completion queue, or else one port, or else all.
-struct Damage {
+struct Fault {
   const device::Device* device;
   std::uint8_t port;
   const CompletionQueue* queue;
@@ -33,7 +33,7 @@ class Client : public Hook<Client> {
   virtual void expire() noexcept {}
   /// Looks for what other threads have left for it.
   virtual void inspect() noexcept {}
-  virtual void suffer(const Damage& /*damage*/, const Error& /*error*/) noexcept {}
+  virtual void on_fault(const Fault& /*fault*/, const Error& /*error*/) noexcept {}
 
  protected:
   Client(std::shared_ptr<Engine> engine, std::uint64_t tag);
@@ -88,7 +88,7 @@ class Engine final : public device::Engine, public std::enable_shared_from_this<
   }
 
   [[nodiscard]] const std::shared_ptr<EventChannel>& manager() const noexcept { return manager_; }
-  [[nodiscard]] const std::shared_ptr<const Signal>& bell() const noexcept { return bell_; }
+  [[nodiscard]] const std::shared_ptr<const Signal>& wakeup() const noexcept { return wakeup_; }
   /// Where the device's completion queues report that have no channel of the user's.
   const std::shared_ptr<NativeChannel>& own_channel(const std::shared_ptr<Device>& device);
 
@@ -104,13 +104,13 @@ class Engine final : public device::Engine, public std::enable_shared_from_this<
 
   /// A device that the engine has met. The engine keeps it open.
   struct Watch {
-    Watch(std::shared_ptr<Device> watched, const Signal& engine_bell);
+    Watch(std::shared_ptr<Device> watched, const Signal& engine_wakeup);
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
-    ~Watch() { device->unsubscribe(bell); }
+    ~Watch() { device->unsubscribe(wakeup); }
 
     std::shared_ptr<Device> device;
-    const Signal& bell;
+    const Signal& wakeup;
     std::shared_ptr<NativeChannel> channel;
     std::vector<std::uint32_t> times_down;
     bool failed = false;
@@ -121,14 +121,14 @@ class Engine final : public device::Engine, public std::enable_shared_from_this<
   void read_manager() noexcept;
   void inspect() noexcept;
   void inspect(Watch& watch) noexcept;
-  void announce(const Damage& damage, const Error& error) noexcept;
+  void announce(const Fault& fault, const Error& error) noexcept;
 
   bool shared_;
   std::recursive_mutex mutex_;
   Epoll epoll_;
   int descriptor_ = epoll_.get();
   /// Raised by other threads that have left something to inspect, and to wake sleepers.
-  std::shared_ptr<const Signal> bell_ = std::make_shared<Signal>();
+  std::shared_ptr<const Signal> wakeup_ = std::make_shared<Signal>();
   Alarm alarm_;
   Timers timers_;
   std::list<Watch> watches_;
@@ -138,7 +138,7 @@ class Engine final : public device::Engine, public std::enable_shared_from_this<
   List<CompletionQueue, Engine> queues_;
   List<QueuePair, Engine> failed_;
   std::uint32_t sleepers_ = 0;
-  bool waking_ = false;  ///< The bell stays raised until every sleeper has seen it.
+  bool waking_ = false;  ///< The wakeup stays raised until every sleeper has seen it.
 };
 
 }  // namespace yonder::verbs

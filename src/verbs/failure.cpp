@@ -1,11 +1,11 @@
 #include "verbs/failure.hpp"
 
-#include <sys/resource.h>
-
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <optional>
+
+#include "base/locked_memory.hpp"
 
 namespace yonder::verbs {
 namespace {
@@ -17,11 +17,11 @@ Error with_native(const Error& error, int native) noexcept {
   return {code_of(error), error.what(), error.scope(), native};
 }
 
-/// In KiB, as ulimit shows it.
-std::optional<rlim_t> locked_memory_limit() noexcept {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
-  return limit.rlim_cur / 1024;
+/// As ulimit shows it.
+std::optional<std::uint64_t> limit_in_kib() noexcept {
+  const std::uint64_t limit = locked_memory_limit();
+  if (limit == RLIM_INFINITY) return {};
+  return limit / 1024;
 }
 
 Error advise(Errc code, std::string_view call, std::string_view device, int number,
@@ -66,7 +66,7 @@ Error call_error(std::string_view call, std::string_view device, int number) noe
   number = std::abs(number);
   switch (number) {
     case ENOMEM:
-      if (const auto limit = locked_memory_limit()) {
+      if (const auto limit = limit_in_kib()) {
         return with_native(make_error(Errc::limit_reached,
                                       "{} on {}: out of memory, or over the locked-memory limit of {} KiB; {}",
                                       call, device, *limit, raise_the_limit),
@@ -103,7 +103,7 @@ Error address_error(std::string_view call, std::string_view device, const rdma::
 
 Error registration_error(std::string_view device, std::size_t size, int number) noexcept {
   // A limit of 0 gives EPERM.
-  if (const auto limit = locked_memory_limit(); limit && (number == ENOMEM || number == EPERM)) {
+  if (const auto limit = limit_in_kib(); limit && (number == ENOMEM || number == EPERM)) {
     return with_native(make_error(Errc::limit_reached,
                                   "ibv_reg_mr on {}: cannot pin {} bytes more under the locked-memory limit of "
                                   "{} KiB; {}",
@@ -140,6 +140,8 @@ Verdict judge(ibv_wc_status status, rdma::Opcode opcode) noexcept {
     case IBV_WC_RNR_RETRY_EXC_ERR:
       return {Errc::receiver_not_ready, "have the peer post receives sooner, or raise rnr_retry_count"};
     case peer_takes_no_reads: return {Errc::unsupported, "the peer takes no reads or atomics"};
+    case cannot_register_sink:
+      return {Errc::limit_reached, "an iWARP NIC pins a read's buffer once more while it lasts; raise ulimit -l"};
     case IBV_WC_BAD_RESP_ERR: return {Errc::protocol, "the peer's device answered wrongly; check its firmware"};
     default: return {Errc::device_failure, "see dmesg"};
   }
@@ -149,6 +151,10 @@ Error completion_error(std::string_view device, ibv_wc_status status, rdma::Opco
   constexpr std::array names{"a send",         "a write", "a read",        "a fetch-add",
                              "a compare-swap", "a bind",  "an invalidate", "a receive"};
   const Verdict verdict = judge(status, opcode);
+  if (status == peer_takes_no_reads || status == cannot_register_sink) {
+    return make_error(verdict.code, "cannot post {} on {}: {}", names[static_cast<std::size_t>(opcode)], device,
+                      verdict.advice);
+  }
   return with_native(
       make_error(verdict.code, "{} on {} completed with \"{}\"; {}", names[static_cast<std::size_t>(opcode)],
                  device, ibv_wc_status_str(status), verdict.advice),

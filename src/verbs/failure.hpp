@@ -22,8 +22,10 @@ namespace yonder::verbs {
 [[gnu::cold]] Error address_error(std::string_view call, std::string_view device, const rdma::Endpoint& peer,
                                   int number);
 
-/// Our own status for a Read or atomic that was never posted. Only reliable datagrams, which verbs lacks, have it.
+/// Our own statuses, for steps that were never posted. Their numbers are those of reliable datagrams, which no
+/// device has.
 inline constexpr ibv_wc_status peer_takes_no_reads = IBV_WC_REM_INV_RD_REQ_ERR;
+inline constexpr ibv_wc_status cannot_register_sink = IBV_WC_LOC_RDD_VIOL_ERR;
 
 /// What a failed work completion means.
 struct Verdict {

@@ -80,7 +80,7 @@ void Identifier::set_traffic_class(const Tuning& tuning) const {
 }
 
 std::shared_ptr<Device> Identifier::device() const {
-  return native_->verbs == nullptr ? nullptr : Device::open(native_->verbs->device);
+  return native_->verbs == nullptr ? nullptr : open_device(native_->verbs->device);
 }
 
 std::string_view Identifier::device_name() const noexcept {

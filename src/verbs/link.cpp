@@ -14,6 +14,10 @@ void check(const Tuning& tuning) {
   at_most("rnr_retry_count", tuning.rnr_retry_count, 7);
   at_most("rnr_timer", tuning.rnr_timer, 31);
   at_most("service_level", tuning.service_level.value_or(0), 15);
+  if (tuning.ack_timeout && tuning.ack_timeout->count() <= 0) {
+    throw make_error(Errc::invalid_argument, "ack_timeout is {} µs, but must be positive",
+                     tuning.ack_timeout->count());
+  }
   const unsigned mtu = tuning.path_mtu;
   if (mtu != 0 && (!std::has_single_bit(mtu) || mtu < 256 || mtu > 4096)) {
     throw make_error(Errc::invalid_argument, "path_mtu is {}, but must be 256, 512, 1024, 2048, 4096 or 0", mtu);

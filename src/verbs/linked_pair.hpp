@@ -6,7 +6,8 @@
 namespace yonder::verbs {
 
 /// A reliable queue pair that the connection manager connects. It is in `init` until it has connected or accepted,
-/// and `ready_to_receive` while an accept waits for its answer. The handshake is in handshake.cpp and waits.cpp.
+/// and `ready_to_receive` while an accept waits for its answer. We move it through its states ourselves, as
+/// librdmacm would ignore the tuning.
 class LinkedPair final : public QueuePair {
  public:
   LinkedPair(std::shared_ptr<Engine> owner, const device::QueuePairSetup& setup);
@@ -33,7 +34,7 @@ class LinkedPair final : public QueuePair {
   [[nodiscard]] bool greets() const noexcept { return traits_.siw && proof_target_; }
   void greet() noexcept;
   void await_greeting() noexcept;
-  void await_last_answers() noexcept;
+  void await_last_acks() noexcept;
   /// Sets a time-out twice as long as the last one, unless that exceeds `longest`.
   bool pause_longer(std::chrono::milliseconds longest) noexcept;
   void time_out() noexcept;
@@ -43,6 +44,10 @@ class LinkedPair final : public QueuePair {
   bool connect_pending_ = false;  ///< The kernel has not yet answered an iWARP connect.
   bool peer_left_ = false;
   std::uint8_t reads_in_ = 0;
+  std::uint8_t reads_out_ = 0;
+  /// iWARP: one byte that our proofs land in, and that on siw the peer reads and greets.
+  std::shared_ptr<device::Region> proof_byte_;
+  std::optional<device::ProofTarget> proof_target_;
   std::optional<std::uint32_t> gid_;
   Tuning tuning_;
   std::chrono::milliseconds timeout_{};

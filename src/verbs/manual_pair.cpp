@@ -51,10 +51,11 @@ void ManualPair::reset() {
   reserve_report();
   if (state_ != State::error) release_native();
   Hook<Engine>::unlink();
-  sends_->forget();
+  sends_->close();
+  sends_->entries.forget();
   receives_->forget();
   domain_->nic().read_events();  // Those of its last life.
-  held_->event = Trouble::none;
+  held_->event = EventContext::none;
   held_->drained = false;
   failure_.reset();
   facts_.peer.reset();
@@ -99,7 +100,9 @@ int ManualPair::to_send(ibv_qp_attr& attributes, const rdma::MoveOptions& option
   attributes.sq_psn = options.psn.value_or(facts_.local.psn);
   if (type != Type::reliable) return IBV_QP_SQ_PSN;
   attributes.retry_cnt = std::min<std::uint8_t>(options.tuning.retry_count, traits_.rxe ? 6 : 7);
-  attributes.timeout = acknowledgement_timeout(options.timeout / (attributes.retry_cnt + 1));
+  attributes.timeout = options.tuning.ack_timeout
+                           ? acknowledgement_timeout(*options.tuning.ack_timeout)
+                           : acknowledgement_timeout(options.timeout / (attributes.retry_cnt + 1));
   attributes.rnr_retry = options.tuning.rnr_retry_count;
   attributes.max_rd_atomic = static_cast<std::uint8_t>(options.reads_in_flight);
   return IBV_QP_SQ_PSN | IBV_QP_RETRY_CNT | IBV_QP_TIMEOUT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
@@ -131,11 +134,14 @@ void ManualPair::change_state(rdma::QueuePairState state, const rdma::MoveOption
   state_ = state;
   facts_.queue_key = attributes.qkey;
   if ((mask & IBV_QP_SQ_PSN) != 0) facts_.local.psn = attributes.sq_psn;
-  if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) reads_out_ = attributes.max_rd_atomic;
+  if ((mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) reads_ = attributes.max_rd_atomic > 0;
   if ((mask & IBV_QP_AV) != 0) {
     facts_.peer = options.peer;
     facts_.mtu = 128U << attributes.path_mtu;
     peer = options.peer.value_or(rdma::Endpoint{}).gid.address();
+  }
+  if (state == State::ready_to_send) {
+    sends_->open({.native = native_, .reads = reads_, .mtu = facts_.mtu, .queue_key = facts_.queue_key});
   }
 }
 

@@ -31,6 +31,7 @@ class ManualPair final : public QueuePair {
   int to_send(ibv_qp_attr& attributes, const rdma::MoveOptions& options) const noexcept;
   [[nodiscard]] std::vector<rdma::Endpoint>::iterator find_group(const rdma::Endpoint& group) noexcept;
 
+  bool reads_ = false;
   Exit exit_;
   std::vector<rdma::Endpoint> groups_;
 };

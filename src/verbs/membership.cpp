@@ -93,8 +93,9 @@ class Membership final : public device::Membership {
 
 }  // namespace
 
-std::shared_ptr<device::Membership> Device::join(const SocketAddress& group, const rdma::JoinOptions& options) {
-  return std::make_shared<Membership>(shared_from_this(), group, options);
+std::shared_ptr<device::Membership> join_group(const std::shared_ptr<Device>& device, const SocketAddress& group,
+                                               const rdma::JoinOptions& options) {
+  return std::make_shared<Membership>(device, group, options);
 }
 
 }  // namespace yonder::verbs

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/bytes.hpp"
+#include "base/locked_memory.hpp"
 #include "verbs/addressing.hpp"
 #include "verbs/failure.hpp"
 #include "verbs/window.hpp"
@@ -26,14 +27,12 @@ void check_address(const Device& device, std::span<std::byte> memory, std::uint6
 
 }  // namespace
 
-bool RecentKeys::has(std::uint32_t key) const noexcept {
-  unsigned found = 0;  // No early exit, so that the compiler can use vectors.
-  for (const std::uint32_t known : keys_) found |= static_cast<unsigned>(known == key);
-  return found != 0;
-}
-
-ProtectionDomain::ProtectionDomain(const std::shared_ptr<Device>& owner, bool windows)
-    : native_(ibv_alloc_pd(owner->context())) {
+ProtectionDomain::ProtectionDomain(const std::shared_ptr<Device>& owner, bool windows, PcieOrdering ordering)
+    : native_(ibv_alloc_pd(owner->context())),
+      optional_access_(ordering == PcieOrdering::relaxed ? unsigned{IBV_ACCESS_RELAXED_ORDERING} : 0),
+      // Each counts as a page of locked memory, of which they may have a sixteenth.
+      most_parked_(
+          std::min(RecentKeys::capacity, locked_memory_limit() / 16 / static_cast<unsigned>(getpagesize()))) {
   if (!native_) throw call_error("ibv_alloc_pd", owner->name());
   device = owner;
   capabilities = owner->attributes.capabilities;
@@ -50,9 +49,23 @@ unsigned ProtectionDomain::native_access(Access access) const noexcept {
 }
 
 Registration ProtectionDomain::pin(std::span<std::byte> memory, std::uint64_t address, unsigned access) const {
-  Registration registration(ibv_reg_mr_iova2(native(), memory.data(), memory.size(), address, access));
+  Registration registration(
+      ibv_reg_mr_iova2(native(), memory.data(), memory.size(), address, access | optional_access_));
   if (!registration) throw registration_error(nic().name(), memory.size(), errno);
   return registration;
+}
+
+void ProtectionDomain::unpin(Registration registration) noexcept try {
+  // mlx5 keeps freed keys on a stack (pop_mkey_locked in Linux's hw/mlx5/mr.c), so the next registration would get
+  // this one. A change of translation keeps the key taken, and lets go of the memory.
+  if (!registration || !nic().traits.mlx5 ||
+      ibv_rereg_mr(registration.get(), IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, parking_byte_.get(), 1, 0) != 0) {
+    return;
+  }
+  parked_.push_back(std::move(registration));
+  if (parked_.size() > most_parked_) parked_.pop_front();
+} catch (const std::bad_alloc&) {
+  return;  // It is deregistered instead.
 }
 
 Region* ProtectionDomain::find(const ibv_sge& piece) const noexcept {
@@ -115,6 +128,8 @@ void Region::revoke() noexcept {
   // A region with a bound window cannot be deregistered.
   while (!windows_.empty()) windows_.front().close();
   if (native_) domain_->regions.erase(local_key);
+  constexpr unsigned remote = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+  if ((access_ & remote) != 0) domain_->unpin(std::move(native_));
   native_.reset();
 }
 

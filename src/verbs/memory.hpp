@@ -1,11 +1,12 @@
 #pragma once
 
-#include <array>
+#include <deque>
 #include <mutex>
 #include <unordered_map>
 
 #include "base/list.hpp"
 #include "verbs/device.hpp"
+#include "verbs/recent_keys.hpp"
 
 namespace yonder::verbs {
 
@@ -16,22 +17,10 @@ struct OfQueuePair;
 using Registration = Handle<ibv_mr, ibv_dereg_mr>;
 using BoundWindows = List<Window, OfQueuePair>;
 
-/// Devices reuse a freed key soon, often with only 8 bits changed. Grants pass over the keys that are kept here.
-class RecentKeys {
- public:
-  static constexpr std::size_t capacity = 1024;
-  [[nodiscard]] bool has(std::uint32_t key) const noexcept;
-  void add(std::uint32_t key) noexcept { keys_[count_++ % capacity] = key; }
-
- private:
-  std::array<std::uint32_t, capacity> keys_{};
-  std::size_t count_ = 0;
-};
-
 class ProtectionDomain final : public device::ProtectionDomain,
                                public std::enable_shared_from_this<ProtectionDomain> {
  public:
-  ProtectionDomain(const std::shared_ptr<Device>& owner, bool windows);
+  ProtectionDomain(const std::shared_ptr<Device>& owner, bool windows, PcieOrdering ordering);
 
   std::shared_ptr<device::Region> register_memory(std::span<std::byte> memory, Access access,
                                                   std::uint64_t address) override;
@@ -45,6 +34,8 @@ class ProtectionDomain final : public device::ProtectionDomain,
   [[nodiscard]] ibv_pd* native() const noexcept { return native_.get(); }
   [[nodiscard]] unsigned native_access(Access access) const noexcept;
   [[nodiscard]] Registration pin(std::span<std::byte> memory, std::uint64_t address, unsigned access) const;
+  /// Ends all access through a registration that peers may know of. The caller holds `mutex`.
+  void unpin(Registration registration) noexcept;
   /// The live region that holds all of `piece`, or null. The caller holds `mutex`.
   [[nodiscard]] Region* find(const ibv_sge& piece) const noexcept;
   [[nodiscard]] bool registered(const ibv_sge& piece) noexcept;
@@ -64,6 +55,11 @@ class ProtectionDomain final : public device::ProtectionDomain,
 
  private:
   Handle<ibv_pd, ibv_dealloc_pd> native_;
+  unsigned optional_access_;
+  /// Registrations that are kept only so that mlx5 does not reuse their keys, oldest first. They cover this byte.
+  std::unique_ptr<std::byte> parking_byte_ = std::make_unique<std::byte>();
+  std::deque<Registration> parked_;
+  std::size_t most_parked_;
 };
 
 struct Unmap {

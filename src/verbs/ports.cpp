@@ -65,12 +65,12 @@ std::vector<ibv_gid_entry> query_gids(const Device& device, std::uint8_t port, i
 
 }  // namespace
 
-bool Device::needs_header(std::uint8_t port) const {
-  return (query_port(*this, port).flags & IBV_QPF_GRH_REQUIRED) != 0;
+bool needs_header(const Device& device, std::uint8_t port) {
+  return (query_port(device, port).flags & IBV_QPF_GRH_REQUIRED) != 0;
 }
 
-rdma::PortAttributes Device::port(std::uint8_t number) const {
-  const ibv_port_attr native = query_port(*this, number);
+rdma::PortAttributes describe_port(const Device& device, std::uint8_t number) {
+  const ibv_port_attr native = query_port(device, number);
   rdma::PortAttributes port{.number = number,
                             .active = native.state == IBV_PORT_ACTIVE,
                             .link_layer = native.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand",
@@ -79,18 +79,12 @@ rdma::PortAttributes Device::port(std::uint8_t number) const {
                             .gids = {},
                             .lid = native.lid,
                             .lmc = native.lmc};
-  for (const ibv_gid_entry& entry : query_gids(*this, number, native.gid_tbl_len)) {
+  for (const ibv_gid_entry& entry : query_gids(device, number, native.gid_tbl_len)) {
     // InfiniBand fills its unused entries with the subnet's prefix alone.
     if (native.link_layer != IBV_LINK_LAYER_ETHERNET && entry.gid.global.interface_id == 0) continue;
-    port.gids.push_back(convert(entry, traits.iwarp));
+    port.gids.push_back(convert(entry, device.traits.iwarp));
   }
   return port;
-}
-
-std::vector<rdma::PortAttributes> Device::ports() const {
-  std::vector<rdma::PortAttributes> all;
-  for (unsigned number = 1; number <= port_count_; ++number) all.push_back(port(static_cast<std::uint8_t>(number)));
-  return all;
 }
 
 }  // namespace yonder::verbs

@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "base/log.hpp"
+#include "verbs/chain.hpp"
 #include "verbs/failure.hpp"
 #include "verbs/window.hpp"
 
@@ -10,8 +11,6 @@ namespace yonder::verbs {
 QueuePair::QueuePair(std::shared_ptr<Engine> owner, const device::QueuePairSetup& setup)
     : Client(std::move(owner), setup.tag),
       traits_(static_cast<Device&>(*setup.domain->device).traits),
-      atomics_(setup.domain->capabilities.atomics),
-      request_size_(setup.domain->device->attributes.limits.request_size),
       domain_(std::static_pointer_cast<ProtectionDomain>(setup.domain)),
       shared_(std::static_pointer_cast<SharedReceiveQueue>(setup.shared_receives)),
       held_(std::make_shared<NativePair>()) {
@@ -22,46 +21,18 @@ QueuePair::QueuePair(std::shared_ptr<Engine> owner, const device::QueuePairSetup
   }
   transport = Transport::verbs;
   facts_.type = type = setup.options.type;
-  held_->bell = engine().bell();
+  held_->wakeup = engine().wakeup();
   held_->domain = domain_;
   held_->sends = sends->native();
   held_->receives = receives->native();
   if (shared_) held_->shared = shared_->native();
-  create_native(setup.limits);
-  inline_size = limits.inline_size;
-  offloaded = true;
+  limits = setup.limits;
+  held_->create(type, limits);
+  native_ = held_->queue_pair.get();
   facts_.local.number = queue_pair_number = native_->qp_num;
-  sends_.emplace(*this, sends, limits.send_depth, !traits_.iwarp);
+  sends_.emplace(*this, sends, domain_, windows_, engine().shared());
   receives_.emplace(*this, receives, limits.receive_depth, !traits_.iwarp);
   if (shared_) receives->attach_sharer(*this);
-}
-
-void QueuePair::create_native(const rdma::QueueLimits& wanted) {
-  if (shared_ && type == rdma::QueuePairType::unreliable) {
-    throw Error(Errc::unsupported, "on verbs, only reliable and datagram queue pairs can share a receive queue");
-  }
-  limits = wanted;
-  // No device has more, and some round a wish up without a check.
-  limits.inline_size = std::min(wanted.inline_size, 1024U);
-  for (;;) {
-    ibv_qp_init_attr attributes{};
-    attributes.qp_context = static_cast<Trouble*>(held_.get());
-    attributes.send_cq = held_->sends->queue.get();
-    attributes.recv_cq = held_->receives->queue.get();
-    attributes.cap = {.max_send_wr = limits.send_depth * traits_.expansion,
-                      .max_recv_wr = limits.receive_depth,
-                      .max_send_sge = std::max(limits.send_list_length, 2U),  // A prefix is a piece.
-                      .max_recv_sge = limits.receive_list_length,
-                      .max_inline_data = limits.inline_size};
-    attributes.qp_type = std::array{IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD}[static_cast<std::size_t>(type)];
-    if (shared_) attributes.srq = held_->shared->queue.get();
-    native_ = ibv_create_qp(domain_->native(), &attributes);
-    if (native_ != nullptr) break;
-    // Verbs has no query for the inline limit.
-    if (limits.inline_size == 0) throw call_error("ibv_create_qp", domain_->nic().name());
-    limits.inline_size /= 2;
-  }
-  held_->queue_pair.reset(native_);
 }
 
 QueuePair::~QueuePair() {
@@ -72,6 +43,87 @@ QueuePair::~QueuePair() {
   sends_.reset();
   receives_.reset();
   engine().stop_failed();
+}
+
+rdma::Posted QueuePair::post_send(std::span<const rdma::SendRequest> requests) noexcept {
+  const auto lock = engine().lock();
+  return state_ < State::ready_to_send ? rdma::Posted{0, Errc::invalid_state} : sends_->post(requests);
+}
+
+rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept {
+  const auto lock = engine().lock();
+  if (state_ == State::reset || shared_) return {0, Errc::invalid_state};
+  return post_receives(
+      requests, receives_->room(), limits.receive_list_length, *domain_,
+      [&](std::uint64_t id, const ibv_sge& suspect) { return receives_->push_receive(id, suspect); },
+      [&](ibv_recv_wr* first, rdma::Posted& /*posted*/) {
+        if (native_ == nullptr) return receives_->flush();
+        ibv_recv_wr* refused = nullptr;
+        if (const int error = ibv_post_recv(native_, first, &refused)) post_failed("ibv_post_recv", error);
+      });
+}
+
+void QueuePair::post_failed(std::string_view call, int error) noexcept {
+  // Once the stream has ended, siw's doorbell gives -1, and cxgb4 refuses every post with -EINVAL.
+  const bool ended = traits_.iwarp && error == (traits_.siw ? -1 : -EINVAL);
+  stop(ended ? ended_by_peer() : call_error(call, domain_->nic().name(), error));
+  engine().stop_failed();
+}
+
+void QueuePair::check_room() const {
+  if (sends_->entries.room() == 0)
+    throw Error(Errc::queue_full, "the send queue is full; poll its completions first");
+}
+
+bool QueuePair::bind(device::Window& any_window, device::Region& any_region, std::span<std::byte> slice,
+                     Access access, std::uint64_t id) {
+  auto& window = static_cast<Window&>(any_window);
+  auto& region = static_cast<Region&>(any_region);
+  const auto engine_lock = engine().lock();
+  if (state_ < State::ready_to_send) throw Error(Errc::invalid_state, "a window can be bound only once connected");
+  if (type == rdma::QueuePairType::datagram)
+    throw Error(Errc::invalid_state, "a datagram queue pair has no windows");
+  // Held over the post, so that no other thread frees what the request points to.
+  std::unique_lock lock(domain_->mutex);
+  window.check(region, slice, access);
+  if (state_ == State::error) {
+    lock.unlock();
+    check_room();
+    sends_->entries.push(id, rdma::Opcode::bind, true);
+    sends_->entries.flush();
+    return false;
+  }
+  if (!Window::fits(region, slice)) {
+    window.open(region, slice, access, windows_);
+    return true;
+  }
+  check_room();
+  ibv_send_wr request{};
+  window.prepare_bind(request, region, slice, access);
+  const int error = sends_->post_local(request, id, rdma::Opcode::bind);
+  window.bound(request, region, windows_);
+  lock.unlock();
+  if (error != 0) post_failed("ibv_post_send of a bind", error);
+  return false;
+}
+
+bool QueuePair::invalidate(device::Window& any_window, std::uint64_t id) {
+  auto& window = static_cast<Window&>(any_window);
+  const auto engine_lock = engine().lock();
+  std::unique_lock lock(domain_->mutex);
+  if (!window.bound_through(windows_)) {
+    window.close();
+    return true;
+  }
+  check_room();
+  ibv_send_wr request{};
+  request.opcode = IBV_WR_LOCAL_INV;
+  request.invalidate_rkey = window.key;
+  const int error = sends_->post_local(request, id, rdma::Opcode::invalidate);
+  window.invalidated();
+  lock.unlock();
+  if (error != 0) post_failed("ibv_post_send of an invalidate", error);
+  return false;
 }
 
 void QueuePair::retire() noexcept {
@@ -106,21 +158,22 @@ void QueuePair::drain() noexcept {
 }
 
 void QueuePair::collect() noexcept {
-  sends_->completions().collect();
+  sends_->entries.completions().collect();
   receives_->completions().collect();
 }
 
 void QueuePair::stop(const Error& cause, std::vector<std::byte> private_data) noexcept {
   if (state_ == State::error) return;
   cancel_deadline();
-  const bool send_failed_first = sends_->failed() && (failure_ || !receives_->failed());
+  const bool send_failed_first = sends_->entries.failed() && (failure_ || !receives_->failed());
   const bool was_live = live();
   release_native();
   Hook<Engine>::unlink();
   state_ = State::error;
-  if (send_failed_first) sends_->flush();
+  sends_->close();
+  if (send_failed_first) sends_->entries.flush();
   receives_->flush();
-  sends_->flush();
+  sends_->entries.flush();
   Error error = was_live ? failure_.value_or(cause) : cause;
   if (error.scope() == Scope::operation) error = error.with(Scope::connection);
   log::write(log::Area::verbs, log::Level::debug, "a queue pair stopped: {}", error.what());
@@ -153,7 +206,7 @@ void QueuePair::note_failure(Entry& entry) noexcept {
   if (traits_.vague_failures) {
     const bool general = entry.status == IBV_WC_LOC_QP_OP_ERR || entry.status == IBV_WC_GENERAL_ERR;
     const bool first_flush =
-        entry.status == IBV_WC_WR_FLUSH_ERR && entry.opcode != rdma::Opcode::receive && !sends_->failed();
+        entry.status == IBV_WC_WR_FLUSH_ERR && entry.opcode != rdma::Opcode::receive && !sends_->entries.failed();
     if ((general || first_flush) && !domain_->registered(entry.suspect)) {
       entry.status = IBV_WC_LOC_PROT_ERR;
     } else if (general && traits_.siw) {
@@ -184,17 +237,22 @@ void QueuePair::inspect() noexcept {
   const std::string& name = domain_->nic().name();
   const int event = held_->event;
   // siw calls a broken socket fatal.
-  if (event == Trouble::none || (traits_.siw && event == IBV_EVENT_QP_FATAL)) return;
+  if (event == EventContext::none || (traits_.siw && event == IBV_EVENT_QP_FATAL)) return;
   const char* text = ibv_event_type_str(static_cast<ibv_event_type>(event));
+  // A Write has completed by the time that the peer's Terminate comes, so an event may be about either end.
+  if (traits_.iwarp && event == IBV_EVENT_QP_ACCESS_ERR) {
+    return stop(make_error(Errc::remote_access,
+                           "{} reported \"{}\"; one end refused the other's key, range or right", name, text));
+  }
   stop(event == IBV_EVENT_QP_FATAL
            ? make_error(Errc::device_failure, "{} reported \"{}\"; see dmesg", name, text)
            : make_error(Errc::protocol, "{} reported \"{}\"; the peer used a bad key, range or right", name, text));
 }
 
-void QueuePair::suffer(const Damage& damage, const Error& error) noexcept {
-  if (damage.device != domain_->device.get() || (damage.port != 0 && damage.port != port_)) return;
-  if (damage.queue == nullptr || damage.queue == &sends_->completions() ||
-      damage.queue == &receives_->completions()) {
+void QueuePair::on_fault(const Fault& fault, const Error& error) noexcept {
+  if (fault.device != domain_->device.get() || (fault.port != 0 && fault.port != port_)) return;
+  if (fault.queue == nullptr || fault.queue == &sends_->entries.completions() ||
+      fault.queue == &receives_->completions()) {
     stop(error);
   }
 }

@@ -1,38 +1,23 @@
 #pragma once
 
-#include "device/proof_target.hpp"
 #include "verbs/completion_queue.hpp"
 #include "verbs/engine.hpp"
 #include "verbs/memory.hpp"
+#include "verbs/native_pair.hpp"
+#include "verbs/send_queue.hpp"
 #include "verbs/shared_receive_queue.hpp"
 
 namespace yonder::verbs {
 
-class Chain;
-
-/// What a queue pair holds in the kernel. An iWARP connect cannot be called off, and freeing any of this waits for
-/// its end, so another thread may come to own it.
-struct NativePair : Trouble {
-  std::shared_ptr<ProtectionDomain> domain;
-  std::shared_ptr<NativeQueue> sends;
-  std::shared_ptr<NativeQueue> receives;
-  std::shared_ptr<NativeSharedQueue> shared;
-  std::atomic<int> connect_error = 0;  ///< An errno; ordered as Trouble::event.
-  std::vector<std::byte> private_data;
-  std::unique_ptr<Identifier> identifier;
-  Handle<ibv_qp, ibv_destroy_qp> queue_pair;
-};
-
-/// All of a queue pair but the way that it finds its peer: for that, see `LinkedPair` and `ManualPair`. Its
-/// requests are in post.cpp and bind.cpp.
-class QueuePair : public device::QueuePair, public Hook<Engine>, protected Client, private device::DataPath {
+/// All of a queue pair but the way that it finds its peer: for that, see `LinkedPair` and `ManualPair`.
+class QueuePair : public device::QueuePair, public Hook<Engine>, protected Client {
  public:
   ~QueuePair() override;
 
   void disconnect() noexcept final;
   rdma::Posted post_send(std::span<const rdma::SendRequest> requests) noexcept final;
   rdma::Posted post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept final;
-  device::DataPath* data_path() noexcept final { return this; }
+  device::DataPath* data_path() noexcept final { return &*sends_; }
   bool bind(device::Window& window, device::Region& region, std::span<std::byte> slice, Access access,
             std::uint64_t id) final;
   bool invalidate(device::Window& window, std::uint64_t id) final;
@@ -43,6 +28,9 @@ class QueuePair : public device::QueuePair, public Hook<Engine>, protected Clien
   /// A request has failed on the device. It may correct the entry's status.
   void note_failure(Entry& entry) noexcept;
   void stop_for_failure() noexcept;
+  /// Some of a chain may be posted, without the tail that would report on it. So all is flushed.
+  [[gnu::cold]] void post_failed(std::string_view call, int error) noexcept;
+  [[nodiscard]] auto lock_engine() const noexcept { return engine().lock(); }
   [[nodiscard]] SharedReceiveQueue& shared_receives() const noexcept { return *shared_; }
 
  protected:
@@ -71,19 +59,12 @@ class QueuePair : public device::QueuePair, public Hook<Engine>, protected Clien
   ibv_qp* native_ = nullptr;  ///< Null in the error state.
   State state_ = State::reset;
   Traits traits_;
-  bool atomics_;
-  bool unproven_ = false;  ///< iWARP: a Write has been posted that no Read follows yet.
-  std::uint8_t reads_out_ = 0;
   std::uint8_t port_ = 0;
-  std::uint32_t request_size_;
-  std::optional<WorkQueue> sends_;
+  std::optional<SendQueue> sends_;
   std::optional<WorkQueue> receives_;  ///< Of depth 0 beside a shared one.
 
   std::shared_ptr<ProtectionDomain> domain_;
   std::shared_ptr<SharedReceiveQueue> shared_;
-  /// iWARP: one byte that our proofs land in, and that on siw the peer reads and greets.
-  std::shared_ptr<device::Region> proof_byte_;
-  std::optional<device::ProofTarget> proof_target_;
   std::shared_ptr<NativePair> held_;
   std::optional<Error> failure_;  ///< The first cause that the device gave.
   rdma::QueuePairStatus facts_;   ///< All but the state.
@@ -91,26 +72,10 @@ class QueuePair : public device::QueuePair, public Hook<Engine>, protected Clien
 
  private:
   void fail(const Error& error) noexcept final { stop(error); }
-  void suffer(const Damage& damage, const Error& error) noexcept final;
-  device::Submitted submit(std::span<const device::Step> steps, std::uint64_t first_id) noexcept final;
-  void create_native(const rdma::QueueLimits& wanted);
-
-  /// Whether it is a Send, Write or Read of one piece that needs no lock and no adapting. Alone, it skips the
-  /// chain.
-  [[nodiscard]] bool is_plain(const rdma::SendRequest& request) const noexcept;
-  [[gnu::noinline]] rdma::Posted post_chain(std::span<const rdma::SendRequest> requests) noexcept;
-  Errc append(Chain& chain, const rdma::SendRequest& request) noexcept;
-  Errc extend(ibv_send_wr& native, const rdma::SendRequest& request, std::uint64_t size) const noexcept;
-  Errc adapt(Chain& chain, const rdma::SendRequest& request) noexcept;
-  void open_sinks(std::span<ibv_sge> pieces);
-  void fill_empty_read(Chain& chain) const noexcept;
-  void submit(Chain& chain) noexcept;
+  void on_fault(const Fault& fault, const Error& error) noexcept final;
   void check_room() const;
-  [[nodiscard]] int post_local(ibv_send_wr& request, std::uint64_t id, rdma::Opcode opcode) noexcept;
-  void post_failed(std::string_view call, int error) noexcept;
 
-  std::uint32_t unreported_ = 0;  ///< Steps since the last signalled one.
-  BoundWindows windows_;          ///< Guarded by the domain's mutex.
+  BoundWindows windows_;  ///< Guarded by the domain's mutex.
 };
 
 }  // namespace yonder::verbs

@@ -11,9 +11,9 @@ SharedReceiveQueue::SharedReceiveQueue(std::shared_ptr<Engine> owner, std::share
                                        std::uint64_t tag, const rdma::SharedReceiveLimits& wanted)
     : Client(std::move(owner), tag), native_(std::make_shared<NativeSharedQueue>()), entries_(wanted.depth) {
   limits = wanted;
-  native_->bell = Client::engine().bell();
+  native_->wakeup = Client::engine().wakeup();
   native_->domain = std::move(domain);
-  ibv_srq_init_attr attributes{static_cast<Trouble*>(native_.get()), {limits.depth, limits.list_length, 0}};
+  ibv_srq_init_attr attributes{static_cast<EventContext*>(native_.get()), {limits.depth, limits.list_length, 0}};
   native_->queue.reset(ibv_create_srq(native_->domain->native(), &attributes));
   if (!native_->queue) throw call_error("ibv_create_srq", native_->domain->nic().name());
   free_.reserve(limits.depth);
@@ -21,7 +21,6 @@ SharedReceiveQueue::SharedReceiveQueue(std::shared_ptr<Engine> owner, std::share
     Entry& entry = entries_[number];
     entry.owner = this;
     entry.number = number;
-    entry.opcode = rdma::Opcode::receive;
     entry.done = true;
     release(entry);
   }
@@ -35,17 +34,15 @@ SharedReceiveQueue::~SharedReceiveQueue() {
 
 rdma::Posted SharedReceiveQueue::post_receive(std::span<const rdma::ReceiveRequest> requests) noexcept {
   const auto lock = Client::engine().lock();
-  ProtectionDomain& domain = *native_->domain;
-  const Traits& traits = domain.nic().traits;
   return post_receives(
-      requests, limits.list_length, traits, [&] { return free_.empty(); },
-      [&](const rdma::ReceiveRequest& request, ibv_recv_wr& native) {
+      requests, free_.size(), limits.list_length, *native_->domain,
+      [&](std::uint64_t id, const ibv_sge& suspect) {
         Entry& entry = entries_[free_.back()];
         free_.pop_back();
-        native.wr_id = CompletionQueue::shared_prefix | entry.number;
-        entry.id = request.id;
+        entry.id = id;
         entry.done = false;
-        if (traits.vague_failures) entry.suspect = domain.suspect_among(pieces_of(native));
+        entry.suspect = suspect;
+        return CompletionQueue::shared_prefix | entry.number;
       },
       [&](ibv_recv_wr* first, rdma::Posted& posted) {
         ibv_recv_wr* refused = first;
@@ -76,7 +73,7 @@ void SharedReceiveQueue::arm(std::uint32_t level) {
 }
 
 void SharedReceiveQueue::inspect() noexcept {
-  if (native_->event.exchange(Trouble::none) == Trouble::none) return;
+  if (native_->event.exchange(EventContext::none) == EventContext::none) return;
   try {
     reserve_report();
     report({.type = rdma::EventType::low_water});

@@ -7,7 +7,7 @@
 namespace yonder::verbs {
 
 /// A shared receive queue of libibverbs. A queue pair that is being disposed of can keep it past its owner.
-struct NativeSharedQueue : Trouble {
+struct NativeSharedQueue : EventContext {
   std::shared_ptr<ProtectionDomain> domain;
   Handle<ibv_srq, ibv_destroy_srq> queue;
 };

@@ -1,5 +1,7 @@
 #include "verbs/window.hpp"
 
+#include <algorithm>
+
 #include "verbs/failure.hpp"
 
 namespace yonder::verbs {
@@ -32,38 +34,39 @@ std::uint32_t Window::open(Region& region, std::span<std::byte> slice, Access ac
     join(region, owner, 0);
     return 0;
   }
-  std::vector<Registration> passed_over;  // Held, so that the device has to come up with another key.
-  for (;;) {
-    Registration fresh = domain_->pin(slice, address_in(region, slice), domain_->native_access(access));
-    if (!domain_->recent.has(fresh->rkey)) {
-      registration_ = std::move(fresh);
-      join(region, owner, registration_->rkey);
-      return registration_->lkey;
-    }
-    passed_over.push_back(std::move(fresh));
+  // Held, so that the device has to come up with another key. On mlx5, `unpin` sees to that.
+  std::array<Registration, 3> passed_over;
+  const auto pin = [&] { return domain_->pin(slice, address_in(region, slice), domain_->native_access(access)); };
+  Registration fresh = pin();
+  for (Registration& held : passed_over) {
+    if (domain_->nic().traits.mlx5 || !domain_->recent.has(fresh->rkey)) break;
+    held = std::exchange(fresh, pin());
   }
+  registration_ = std::move(fresh);
+  join(region, owner, registration_->rkey);
+  return registration_->lkey;
 }
 
 std::uint32_t Window::next_key() {
-  std::vector<Native> retired;  // As in `open`.
-  for (;;) {
-    // A bind changes only the low 8 bits of the key.
-    for (std::uint32_t candidate = native_ ? native_->rkey : 0; keys_left_ > 0;) {
-      --keys_left_;
-      candidate = ibv_inc_rkey(candidate);
+  // A bind changes only the low 8 bits of the key, so a window that is bound often takes turns among a few.
+  for (std::size_t tried = 0;; ++tried) {
+    if (tried == natives_.size()) {
+      Native fresh(ibv_alloc_mw(domain_->native(), IBV_MW_TYPE_2));
+      if (!fresh) throw call_error("ibv_alloc_mw", domain_->nic().name());
+      natives_.insert(natives_.begin(), std::move(fresh));
+    }
+    const std::uint32_t last = natives_.front()->rkey;
+    for (std::uint32_t candidate = ibv_inc_rkey(last); candidate != last; candidate = ibv_inc_rkey(candidate)) {
       if (!domain_->recent.has(candidate)) return candidate;
     }
-    if (native_) retired.push_back(std::move(native_));
-    native_.reset(ibv_alloc_mw(domain_->native(), IBV_MW_TYPE_2));
-    if (!native_) throw call_error("ibv_alloc_mw", domain_->nic().name());
-    keys_left_ = 255;
+    std::ranges::rotate(natives_, natives_.begin() + 1);
   }
 }
 
 void Window::prepare_bind(ibv_send_wr& request, Region& region, std::span<std::byte> slice, Access access) {
   request.opcode = IBV_WR_BIND_MW;
   request.bind_mw.rkey = next_key();
-  request.bind_mw.mw = native_.get();
+  request.bind_mw.mw = natives_.front().get();
   request.bind_mw.bind_info = {
       .mr = region.native_.get(),
       .addr = address_in(region, slice),
@@ -73,8 +76,8 @@ void Window::prepare_bind(ibv_send_wr& request, Region& region, std::span<std::b
 
 void Window::bound(const ibv_send_wr& request, Region& region, BoundWindows& owner) noexcept {
   // Providers name the window by this field in the next bind, and leave it to us to keep it current.
-  native_->rkey = request.bind_mw.rkey;
-  join(region, owner, native_->rkey);
+  natives_.front()->rkey = request.bind_mw.rkey;
+  join(region, owner, request.bind_mw.rkey);
 }
 
 void Window::join(Region& region, BoundWindows& owner, std::uint32_t fresh_key) noexcept {
@@ -86,9 +89,8 @@ void Window::join(Region& region, BoundWindows& owner, std::uint32_t fresh_key) 
 }
 
 void Window::close() noexcept {
-  native_.reset();
-  keys_left_ = 0;
-  registration_.reset();
+  natives_.clear();
+  domain_->unpin(std::move(registration_));
   owner_ = nullptr;
   Hook<OfRegion>::unlink();
   Hook<OfQueuePair>::unlink();

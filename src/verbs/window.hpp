@@ -27,7 +27,9 @@ class Window final : public device::Window, public Hook<OfRegion>, public Hook<O
   void prepare_bind(ibv_send_wr& request, Region& region, std::span<std::byte> slice, Access access);
   void bound(const ibv_send_wr& request, Region& region, BoundWindows& owner) noexcept;
   /// Whether a request on the queue pair with this list can invalidate the window.
-  [[nodiscard]] bool bound_through(const BoundWindows& owner) const noexcept { return owner_ == &owner && native_; }
+  [[nodiscard]] bool bound_through(const BoundWindows& owner) const noexcept {
+    return owner_ == &owner && !natives_.empty();
+  }
   void invalidated() noexcept { owner_ = nullptr; }
   /// Ends all access before it returns.
   void close() noexcept;
@@ -40,8 +42,7 @@ class Window final : public device::Window, public Hook<OfRegion>, public Hook<O
   void join(Region& region, BoundWindows& owner, std::uint32_t fresh_key) noexcept;
 
   std::shared_ptr<ProtectionDomain> domain_;
-  Native native_;
-  std::uint8_t keys_left_ = 0;
+  std::vector<Native> natives_;  ///< The first is that of the latest bind.
   Registration registration_;
   const BoundWindows* owner_ = nullptr;  ///< Set while the key is live.
 };

@@ -44,9 +44,25 @@ WorkQueue::~WorkQueue() {
   completions_->detach(prefix_);
 }
 
-std::vector<std::unique_ptr<Window>>& WorkQueue::next_sinks() {
+bool WorkQueue::awaits_result() const noexcept {
+  for (std::uint32_t number = scanned_; number != tail_; ++number) {
+    const Entry& entry = entries_[number & mask_];
+    if (entry.signalled || entry.opcode != rdma::Opcode::send) return true;
+  }
+  return false;
+}
+
+void WorkQueue::fail_last(ibv_wc_status status) noexcept {
+  Entry& entry = at(tail_ - 1);
+  entry.done = true;
+  entry.status = status;
+  owner_.note_failure(entry);
+  failed_ = true;
+}
+
+std::vector<std::unique_ptr<Window>>& WorkQueue::last_sinks() {
   sinks_.resize(entries_.size());
-  return sinks_[tail_ & mask_];
+  return sinks_[(tail_ - 1) & mask_];
 }
 
 void WorkQueue::record(const ibv_wc& native) noexcept {
@@ -55,11 +71,13 @@ void WorkQueue::record(const ibv_wc& native) noexcept {
   Entry& entry = at(number);
   // A request of several work requests can fail several times. The first real cause counts.
   if (entry.done && entry.status != IBV_WC_WR_FLUSH_ERR && entry.status != IBV_WC_SUCCESS) return;
-  if (in_order_ && !failed_) vouched_ = scanned_ = number;
+  if (in_order_ && !failed_) reported_ = scanned_ = number;
   const bool flushed_before = entry.done && entry.status == IBV_WC_WR_FLUSH_ERR;
   if (flushed_before && native.status == IBV_WC_SUCCESS) return;
   entry.done = true;
-  describe(entry.result, entry, native, datagrams_);
+  entry.number = number;
+  describe(entry.result, entry, native);
+  add_receive_details(entry.result, native, datagrams_);
   entry.status = native.status;
   if (native.status != IBV_WC_SUCCESS) {
     owner_.note_failure(entry);
@@ -68,17 +86,20 @@ void WorkQueue::record(const ibv_wc& native) noexcept {
   while (scanned_ != tail_ && at(scanned_).done && at(scanned_).status == IBV_WC_SUCCESS) {
     if (!sinks_.empty()) sinks_[scanned_ & mask_].clear();
     Entry& finished = at(scanned_++);
+    finished.done = false;
     if (!finished.signalled) continue;
-    vouched_ = scanned_;
+    reported_ = scanned_;
     completions_->add(finished);
   }
 }
 
 void WorkQueue::flush() noexcept {
   sinks_.clear();
-  for (; vouched_ != tail_; ++vouched_) {
-    Entry& entry = at(vouched_);
+  for (; reported_ != tail_; ++reported_) {
+    Entry& entry = at(reported_);
     if (!entry.done || entry.status == IBV_WC_SUCCESS) entry.status = IBV_WC_WR_FLUSH_ERR;
+    entry.done = false;
+    entry.number = reported_;
     entry.result = {};
     entry.result.id = entry.id;
     entry.result.opcode = entry.opcode;
@@ -89,9 +110,12 @@ void WorkQueue::flush() noexcept {
 }
 
 void WorkQueue::forget() noexcept {
-  for (Entry& entry : entries_) CompletionQueue::withdraw(entry);
+  for (Entry& entry : entries_) {
+    CompletionQueue::withdraw(entry);
+    entry.done = false;
+  }
   sinks_.clear();
-  head_ = vouched_ = scanned_ = tail_;
+  head_ = reported_ = scanned_ = tail_;
   failed_ = false;
 }
 

@@ -180,8 +180,12 @@ TEST(LabRxe, TheGidFollowsTheRouteOrTheOptionAndSaysWhy) {
 
 TEST(LabRxe, TheTuningReachesTheDevice) {
   alone([] {
-    const Tuning tuning{
-        .retry_count = 3, .rnr_retry_count = 2, .rnr_timer = 5, .path_mtu = 512, .traffic_class = 96};
+    const Tuning tuning{.retry_count = 3,
+                        .rnr_retry_count = 2,
+                        .rnr_timer = 5,
+                        .path_mtu = 512,
+                        .traffic_class = 96,
+                        .ack_timeout = 1s};
     Loopback loop;
     const auto engine = verbs::create_engine({});
     const auto device = verbs::devices().front();
@@ -191,7 +195,8 @@ TEST(LabRxe, TheTuningReachesTheDevice) {
     };
     const auto link = engine->resolve(Transport::verbs, loop.options.address, 0, {.tuning = tuning});
     await(EventType::route_resolved);
-    const auto pair = engine->create_queue_pair({device->create_protection_domain({}), link, queue, queue, 0, {}});
+    const auto pair =
+        engine->create_queue_pair({device->create_protection_domain({}, {}), link, queue, queue, 0, {}});
     pair->connect({.reads_in_flight = 4});
     Side& side = loop.server;
     side.pair.emplace(loop.domain, *loop.event_of(Loopback::listener_tag).request, side.queue, side.queue,
@@ -205,6 +210,7 @@ TEST(LabRxe, TheTuningReachesTheDevice) {
     EXPECT_EQ(now.retry_cnt, 3);
     EXPECT_EQ(now.rnr_retry, 2);
     EXPECT_EQ(now.min_rnr_timer, 5);
+    EXPECT_EQ(now.timeout, 18);
     EXPECT_EQ(now.path_mtu, IBV_MTU_512);
     EXPECT_EQ(now.max_rd_atomic, 4);
     EXPECT_EQ(now.ah_attr.grh.traffic_class, 96);

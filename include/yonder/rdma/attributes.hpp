@@ -45,6 +45,8 @@ struct DeviceAttributes {
   DeviceLimits limits;
   Capabilities capabilities;
   Features features;
+  std::string driver{};  ///< This and `firmware` are empty if the device has none, or does not say.
+  std::string firmware{};
 };
 
 struct GidEntry {

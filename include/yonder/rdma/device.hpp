@@ -40,7 +40,8 @@ class YONDER_API Device {
 /// Thread-safe.
 class YONDER_API ProtectionDomain {
  public:
-  explicit ProtectionDomain(const Device& device, GrantMethod grants = GrantMethod::automatic);
+  explicit ProtectionDomain(const Device& device, GrantMethod grants = GrantMethod::automatic,
+                            PcieOrdering ordering = PcieOrdering::strict);
 
   /// The device's capabilities under the chosen grant method.
   [[nodiscard]] Capabilities capabilities() const noexcept;

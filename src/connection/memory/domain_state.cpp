@@ -8,6 +8,7 @@ namespace yonder::detail {
 DomainState::DomainState(const DomainOptions& options)
     : exposed_to_other_users(options.expose_pool_to_other_users),
       grants_(options.grants),
+      ordering_(options.pcie_ordering),
       soft(use_of(rdma::Device::soft())),
       pool(soft, options),
       servers_(serve_statistics(options)) {}
@@ -19,7 +20,8 @@ const DeviceUse& DomainState::use_of(const rdma::Device& device) {
   if (devices_.size() == Internals::max_devices) {
     throw make_error(Errc::limit_reached, "a domain has at most {} NICs; use several domains", devices_.size() - 1);
   }
-  return devices_.emplace_back(DeviceUse{devices_.size(), device, rdma::ProtectionDomain(device, grants_)});
+  return devices_.emplace_back(
+      DeviceUse{devices_.size(), device, rdma::ProtectionDomain(device, grants_, ordering_)});
 }
 
 const DeviceUse& DomainState::connect_through(const rdma::Device& device) {

@@ -56,6 +56,7 @@ class DomainState {
   const DeviceUse& use_of(const rdma::Device& device);
 
   const GrantMethod grants_;
+  const PcieOrdering ordering_;
   std::mutex mutex_;
   std::deque<DeviceUse> devices_;  ///< Only ever added to, so references stay good.
   bool listed_ = false;
