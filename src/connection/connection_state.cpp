@@ -20,18 +20,6 @@ constexpr std::chrono::milliseconds drain_time{500};
 
 constexpr std::chrono::milliseconds long_round_trip{1};
 
-struct ReceivePlan {
-  std::uint32_t window;
-  std::uint32_t size;
-};
-
-/// A NIC pins its receives, so by default they are few and small there.
-ReceivePlan plan_receives(const ConnectionOptions& options, Transport transport) noexcept {
-  if (options.receive_size != 0) return {options.receive_depth, options.receive_size};
-  if (transport != Transport::verbs) return {options.receive_depth, 8 << 10};
-  return {std::min(options.receive_depth, 20U), options.mode == Mode::managed ? 2U << 10 : 8U << 10};
-}
-
 DeviceMemory memory_through(const std::shared_ptr<DomainState>& domain, const rdma::Device& device) {
   return {domain, domain->connect_through(device)};
 }

@@ -6,7 +6,7 @@ namespace yonder::detail {
 
 void ReceiveQueue::open(Dispatcher& dispatcher, const DeviceMemory& memory, std::uint32_t count, std::uint32_t size,
                         bool separate, const SharedReceives::Wish& sharing) {
-  if (sharing.count > 0) {
+  if (sharing.count > 0 && memory.device.device.attributes().features.shared_receives) {
     shared_ = SharedReceives::of(dispatcher, memory, sharing, size, separate);
     slots_ = &shared_->slots;
     return;

@@ -12,7 +12,7 @@ class ReceiveQueue {
   ReceiveQueue(const ReceiveQueue&) = delete;
   ReceiveQueue& operator=(const ReceiveQueue&) = delete;
 
-  /// Makes `count` receives, unless shared ones are wished for.
+  /// Makes `count` receives, unless shared ones are wished for and the device has them.
   void open(Dispatcher& dispatcher, const DeviceMemory& memory, std::uint32_t count, std::uint32_t size,
             bool separate, const SharedReceives::Wish& sharing);
   [[nodiscard]] ReceiveSlots& slots() const noexcept { return *slots_; }

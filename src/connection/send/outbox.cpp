@@ -61,7 +61,7 @@ Outbox::Outbox(Supervisor& supervisor, ContextState& context, const DeviceMemory
       context_(context),
       supervisor_(supervisor),
       memory_(memory),
-      rendezvous_(queue_, memory) {}
+      rendezvous_(queue_, memory, context) {}
 
 void Outbox::open(rdma::QueuePair& pair, std::uint32_t depth, std::uint64_t first_id) {
   queue_.open(pair, depth, first_id);

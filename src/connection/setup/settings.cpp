@@ -1,8 +1,10 @@
 #include "connection/setup/settings.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "base/errors.hpp"
+#include "base/locked_memory.hpp"
 #include "base/socket_address.hpp"
 #include "connection/protocol/managed.hpp"
 
@@ -37,6 +39,8 @@ void check(const ConnectionOptions& options) {
   require(tuning.rnr_timer <= 31, "rnr_timer", "0 to 31", tuning.rnr_timer);
   require(mtu == 0 || (std::has_single_bit(mtu) && mtu >= 256 && mtu <= 4096), "path_mtu",
           "0, 256, 512, 1024, 2048 or 4096", mtu);
+  require(!tuning.ack_timeout || tuning.ack_timeout->count() > 0, "ack_timeout", "positive",
+          tuning.ack_timeout.value_or(std::chrono::microseconds()).count());
   require(tuning.service_level.value_or(0) <= 15, "service_level", "0 to 15", tuning.service_level.value_or(0));
 }
 
@@ -72,6 +76,16 @@ Settings::Settings(const ConnectionOptions& given)
 std::vector<std::byte> Settings::checked_private_data(std::span<const std::byte> data) {
   require(data.size() <= max_private_data, "private_data", "at most 32 bytes long", data.size());
   return {data.begin(), data.end()};
+}
+
+/// A NIC pins its receives. A rendezvous crosses the link four times, so at 100 Gbit/s and 3 µs it takes 150 KB in
+/// flight to keep the link busy. A window of 80 allows 20 of them, each above 8 KiB. Under a low locked-memory
+/// limit, the number of connections matters more.
+ReceivePlan plan_receives(const ConnectionOptions& options, Transport transport) noexcept {
+  if (options.receive_size != 0) return {options.receive_depth, options.receive_size};
+  if (transport != Transport::verbs) return {options.receive_depth, 8 << 10};
+  if (locked_memory_limit() >= 1 << 30) return {std::min(options.receive_depth, 80U), 8 << 10};
+  return {std::min(options.receive_depth, 20U), options.mode == Mode::managed ? 2U << 10 : 8U << 10};
 }
 
 }  // namespace yonder::detail

@@ -21,4 +21,12 @@ struct Settings {
   rdma::RouteOptions route;
 };
 
+struct ReceivePlan {
+  std::uint32_t window;
+  std::uint32_t size;
+};
+
+/// The receives of a connection, with the transport's defaults filled in.
+ReceivePlan plan_receives(const ConnectionOptions& options, Transport transport) noexcept;
+
 }  // namespace yonder::detail
