@@ -59,6 +59,14 @@ peer_visits() {
   "${as_user[@]}" "$bin/lab_peer" visit "$2://$(sed 's#.*//##' "$1.address")" "${@:3}"
 }
 
+# As a user who is not root, with the locked memory that Debian allows by default.
+yonder_check_passes() {
+  cp "$bin/yonder" /run/
+  prlimit --memlock=$((8192 * 1024)) setpriv --reuid=65534 --regid=65534 --clear-groups \
+    /run/yonder check --transport verbs --timeout 100 | tee check.log | sed '/^ok/d'
+  grep -q "^ok  *close  *verbs on ${YONDER_TEST_DEVICE}0, driver $YONDER_TEST_DEVICE" check.log
+}
+
 # Each end is a user who is not root, with the locked memory that Debian allows by default.
 many_connections_fit_the_default_limit() {
   # That user may have no way into the build's folder.

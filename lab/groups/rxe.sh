@@ -22,6 +22,7 @@ guest() {
     check "yonder info shows the device and the way to a server" info_shows_the_device_and_the_way_to_a_server
     # A later test removes the device, which waits for all its users.
     kill "$server"
+    check "yonder check passes" yonder_check_passes
     check "32 connections fit under ulimit -l 8192" many_connections_fit_the_default_limit
   fi
   run_tests verbs_test 'Lab.*:LabRxe.*:LabLast.*'

@@ -49,6 +49,7 @@ guest() {
     check "siw serves the soft device" peer_serves siw "verbs://$guest_ip:0" 2
     check "siw notices dead links to the soft device" visit_and_be_cut_off
     touch guest.done
+    check "yonder check passes" yonder_check_passes
     check "32 connections fit under ulimit -l 8192" many_connections_fit_the_default_limit
   fi
   run_tests verbs_test 'Lab.*:LabSiw.*:LabLast.*'

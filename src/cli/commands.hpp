@@ -6,6 +6,7 @@
 namespace yonder::cli {
 
 void declare_info(Command& program);
+void declare_check(Command& program);
 void declare_bench(Command& program);
 void declare_bench_cluster(Command& bench);
 void declare_bench_offload(Command& bench);

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from programs import PATIENCE, SOURCE, YONDER, CommandTest, main, run
 
-COMMANDS = ["bench", "ping", "info"]
+COMMANDS = ["bench", "ping", "info", "check"]
 CLIENTS = [("bench", "send-lat"), ("ping",)]
 WITHOUT_NETWORK = ("unshare", "--map-root-user", "--net")
 

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "cli/check/protocol.hpp"
 #include "connection/protocol/managed.hpp"
 #include "soft/iwarp/mpa.hpp"
 #include "soft/setup/manual_hello.hpp"
@@ -44,6 +45,8 @@ void fuzz_address(Bytes input) {
       [](Bytes text) { return Address::parse(as_text(text), 1); },
       [](const Address& address) { return address.to_string(); });
 }
+
+void fuzz_check(Bytes input) { round_trip(input, cli::check::Request::decode, encode); }
 
 void fuzz_endpoint(Bytes input) {
   round_trip(
@@ -155,6 +158,7 @@ void fuzz_rdmap(Bytes input) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const std::map<std::string_view, void (*)(Bytes)> targets{{"address", fuzz_address},
+                                                                   {"check", fuzz_check},
                                                                    {"datagram", fuzz_datagram},
                                                                    {"endpoint", fuzz_endpoint},
                                                                    {"file_message", fuzz_file_message},
