@@ -68,9 +68,14 @@ GrantMethod grant_method() {
 
 bool full_size() { return variable("YONDER_TEST_LONG", "0") == "1"; }
 
-bool reports_remote_errors(Transport transport) { return !is_device(transport, "siw"); }
+bool reports_remote_errors(Transport transport) {
+  return !is_device(transport, "siw") && !is_device(transport, "iwarp-profile");
+}
 
-bool has_ports_of_its_own(Transport transport) { return !is_device(transport, "siw"); }
+bool has_ports_of_its_own(Transport transport) {
+  return !is_device(transport, "siw") && !is_device(transport, "roce-profile") &&
+         !is_device(transport, "iwarp-profile");
+}
 
 bool takes_chosen_addresses(Transport transport) { return !is_device(transport, "siw"); }
 bool waits_for_receives(Transport transport) { return !is_device(transport, "siw"); }

@@ -4,8 +4,8 @@
 //   YONDER_TEST_HOST        the local address to listen on (127.0.0.1)
 //   YONDER_TEST_SCALE       divides counts and multiplies time limits (1, or 10 under a sanitizer)
 //   YONDER_TEST_GRANTS      window or registration: how verbs devices make grants (their own choice)
-//   YONDER_TEST_DEVICE      rxe or siw, if that is the verbs device: each has a gap that it does not report
-//   YONDER_TEST_LONG        1 runs the huge and the long tests at their full size
+//   YONDER_TEST_DEVICE      rxe, siw or profile, if that is the verbs device: each has a gap that it does not
+//   report YONDER_TEST_LONG        1 runs the huge and the long tests at their full size
 #pragma once
 
 #include <chrono>
@@ -48,7 +48,7 @@ GrantMethod grant_method();
 bool full_size();
 /// siw never passes on why its peer ended a connection.
 bool reports_remote_errors(Transport transport);
-/// siw takes its ports from TCP, so a listener cannot have the same one on iwarp and on verbs.
+/// siw and the profiles take their ports from TCP, so a listener cannot have the same one on iwarp and on verbs.
 bool has_ports_of_its_own(Transport transport);
 /// siw names a region only by its pointer.
 bool takes_chosen_addresses(Transport transport);

@@ -1,0 +1,117 @@
+// What only a device profile can show. profiles_test.py runs these.
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+
+#include "loopback.hpp"
+#include "support/end.hpp"
+
+namespace yonder::test {
+namespace {
+
+YONDER_TEST_GROUP(Profiled, Pair, on({Transport::verbs}));
+
+std::uint64_t ask_profile(const char* function) {
+  return reinterpret_cast<std::uint64_t (*)()>(dlsym(RTLD_DEFAULT, function))();
+}
+std::uint64_t memory_calls() { return ask_profile("yonder_profile_system_calls"); }
+
+/// Each message differs from the one before in its first and last byte, and is answered.
+void send_numbered(End& client, const Buffer& message, int count) {
+  for (int i = 0; i < count; ++i) {
+    message.bytes().front() = message.bytes().back() = static_cast<std::byte>(i);
+    client.peer.send(message).wait();
+    client.peer.receive().wait();
+  }
+}
+
+void receive_numbered(End& server, std::size_t size, int count) {
+  for (int i = 0; i < count; ++i) {
+    const Message message = server.peer.receive().wait();
+    ASSERT_EQ(message.size(), size);
+    ASSERT_EQ(message.bytes().front(), static_cast<std::byte>(i));
+    ASSERT_EQ(message.bytes().back(), static_cast<std::byte>(i));
+    server.peer.send(Bytes()).wait();
+  }
+}
+
+TEST_P(Profiled, SendingFromThePoolRegistersNothingInTheSteadyState) {
+  static constexpr std::array sizes{std::size_t{8}, 3 * kib, 9 * kib, 64 * kib, mib};
+  constexpr int count = 32;  // The warm-up has to use each place for a large message once.
+  run(
+      [](End& server) {
+        for (const std::size_t size : sizes) {
+          for (int round = 0; round < 2; ++round) receive_numbered(server, size, count);
+        }
+      },
+      [](End& client) {
+        for (const std::size_t size : sizes) {
+          const Buffer message = client.zeros(size);
+          send_numbered(client, message, count);
+          const std::uint64_t before = memory_calls();
+          send_numbered(client, message, count);
+          EXPECT_EQ(memory_calls(), before) << size;
+        }
+      });
+}
+
+TEST_P(Profiled, AnIdleConnectionFreesItsStagingBuffers) {
+  settings.domain.grants = GrantMethod::registration;
+  run([](End& server) { receive_numbered(server, large_message, 1); },
+      [](End& client) {
+        send_numbered(client, client.zeros(large_message), 1);
+        const std::uint64_t before = memory_calls();
+        client.serve_until([&] { return memory_calls() > before; });
+      });
+}
+
+TEST_P(Profiled, AGrantThatIsARegistrationTakesAFewCallsAndANewKey) {
+  static constexpr std::size_t count = 1200;
+  run(just_serve, [](End& client) {
+    const std::vector<std::byte> constant(page);
+    const Buffer buffer = client.context.adopt(constant);
+    std::map<std::uint32_t, std::size_t> last_use;
+    const std::uint64_t before = memory_calls();
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto [use, fresh] = last_use.emplace(client.peer.grant(buffer, Access::read).wait().remote().key(), i);
+      ASSERT_TRUE(fresh || i - std::exchange(use->second, i) > 1024) << i;
+    }
+    EXPECT_LE(memory_calls() - before, 3 * count);
+  });
+}
+
+TEST_P(Profiled, RegionsHaveRelaxedOrderingOnlyIfItIsAskedFor) {
+  const auto relaxed = [] {
+    return (ask_profile("yonder_profile_rights_seen") & IBV_ACCESS_RELAXED_ORDERING) != 0;
+  };
+  for (const PcieOrdering ordering : {PcieOrdering::strict, PcieOrdering::relaxed}) {
+    settings.domain.pcie_ordering = ordering;
+    run(just_work, [&](End& client) {
+      client.expect_working();
+      EXPECT_EQ(relaxed(), ordering == PcieOrdering::relaxed);
+    });
+  }
+}
+
+TEST_P(Profiled, TheDepthThatTheDeviceReportsIsUsable) {
+  alone([] {
+    const std::uint32_t depth = rdma::Device::verbs().front().attributes().limits.queue_depth;
+    Loopback loop({.limits = {.send_depth = depth}});
+    loop.connect();
+    EXPECT_EQ(loop.write_with(loop.server.memory.remote_key(), 0, 8), Errc::ok);
+  });
+}
+
+TEST_P(Profiled, UnreliableConnectedQueuePairsAreRefusedByNameExceptOnMlx5) {
+  alone([] {
+    Loopback loop;
+    const auto make = [&] {
+      return rdma::QueuePair(loop.domain, loop.client.queue, loop.client.queue, 1,
+                             {.type = rdma::QueuePairType::unreliable});
+    };
+    if (rdma::Device::verbs().front().attributes().name == "mlx5") return void(make());
+    expect_error(make, Errc::unsupported);
+  });
+}
+
+}  // namespace
+}  // namespace yonder::test
