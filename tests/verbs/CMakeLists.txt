@@ -13,8 +13,9 @@ yonder_compile_together(verbs_test ${sources})
 # The tests that need a device are run by lab/run.
 set_tests_properties(verbs_test PROPERTIES ENVIRONMENT "GTEST_FILTER=-Lab*")
 
-# Models of real NICs, in front of the library of `yonder run`.
-if(YONDER_TOOLS)
+# Models of real NICs, in front of the library of `yonder run`. The thread sanitizer would take that library's
+# thread, which stands in for a NIC's DMA, for a race.
+if(YONDER_TOOLS AND NOT YONDER_SANITIZE MATCHES thread)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(yonder_verbs REQUIRED libibverbs librdmacm)
   add_library(yonder_profiles SHARED profiles/device.cpp profiles/keys.cpp profiles/queues.cpp)

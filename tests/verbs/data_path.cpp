@@ -97,7 +97,8 @@ Task<> send_counting(Connection& peer, std::uint64_t count) {
 TEST(LabRxe, ALoopOfAwaitedSmallSendsHasManyInFlight) {
   alone([] {
     constexpr std::uint64_t count = 100;
-    Loopback loop;
+    // The longest pause between retries, which would otherwise take all of the guest's time.
+    Loopback loop({.listen = {.tuning = {.rnr_timer = 0}}});
     Side& server = loop.server;
     Context context;
     Connection peer;
@@ -106,7 +107,12 @@ TEST(LabRxe, ALoopOfAwaitedSmallSendsHasManyInFlight) {
     while (!loop.has_events()) context.poll();
     server.pair.emplace(loop.domain, *loop.event_of(Loopback::listener_tag).request, server.queue, server.queue,
                         server.tag);
-    const detail::managed::Greeting terms{.device = 1, .window = 128, .receive_size = 64, .max_message_size = 64};
+    const detail::managed::Greeting terms{.device = 1,
+                                          .window = 128,
+                                          .receive_size = 64,
+                                          .max_message_size = 64,
+                                          .heartbeat_address = server.memory.address(),
+                                          .heartbeat_key = server.memory.remote_key()};
     server.pair->accept({.private_data = terms.encode()});
     while (!peer) context.poll();
     loop.expect_event(server.tag, EventType::established);

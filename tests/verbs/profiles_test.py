@@ -22,7 +22,7 @@ BEYOND_THE_MODEL = (
 ALLOCATES = ("SteadyState.AllocatesNothingAtEitherEnd/*", "Lab.TheSteadyStateAllocatesNothing")
 NEEDS_SHARED_RECEIVES = ("SharedListeners.CostNoReceiveMemoryForAFurtherConnection/*",)
 # Those of the lab's tests that need no kernel.
-OWN_TESTS = "Profiled.*:Lab.A*Read*:Lab.*Write*:Lab.*Chain*:Lab.*Step*:Lab.*Prefixed*:Lab.*Steady*"
+OWN_TESTS = "Profiled.*:Lab.A*Read*:Lab.*Write*:Lab.*Chain*:Lab.*Step*:Lab.*Prefixed*:Lab.*Steady*:*ManyInFlight"
 
 
 def run_on(profile, *command, **variables):
