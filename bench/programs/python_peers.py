@@ -1,13 +1,15 @@
 """One run for bench/python: python_peers.py TEST TRANSPORT SIZE MEMORY SECONDS CLIENT_CORE SERVER_CORE
 
-It forks a server, repeats one operation, and prints the mean time as JSON. Each side is written the obvious way.
+It forks a server, repeats one operation, and prints its time as JSON. Each side is written the obvious way.
 """
 
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import socket
+import statistics
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -26,13 +28,15 @@ Announce = Callable[[str], object]
 
 def batches() -> Iterator[range]:
     """A quarter of the time to warm up, and then the run itself."""
-    batch = range(100 if SIZE < 1 << 20 else 4)
+    batch = range(10 if SIZE < 1 << 20 else 4)
     for seconds in (SECONDS / 4, SECONDS):
-        start, count = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < seconds or count == 0:
+        marks = [time.perf_counter()]
+        while len(marks) == 1 or marks[-1] - marks[0] < seconds:
             yield batch
-            count += len(batch)
-    print(json.dumps({"mean_us": elapsed / count * 1e6}), flush=True)
+            marks.append(time.perf_counter())
+    times = [(end - start) / len(batch) * 1e6 for start, end in itertools.pairwise(marks)]
+    # Where the host takes a core away now and then, that swamps the mean of a short operation.
+    print(json.dumps({"mean_us": statistics.mean(times), "median_us": statistics.median(times)}), flush=True)
 
 
 def make_array() -> Any:
