@@ -33,7 +33,7 @@ class MeasuringScripts(CommandTest):
             "--rounds",
             rounds,
             "--format",
-            "json"
+            "json",
         )
         return [json.loads(line) for line in output.splitlines()]
 
