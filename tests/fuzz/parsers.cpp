@@ -7,7 +7,6 @@
 #include "connection/protocol/managed.hpp"
 #include "soft/iwarp/mpa.hpp"
 #include "soft/setup/manual_hello.hpp"
-#include "soft/shm/file_exchange.hpp"
 #include "soft/shm/hello.hpp"
 #include "soft/udp/header.hpp"
 #include "unit/rdmap_end.hpp"
