@@ -34,6 +34,7 @@ class RingQueue {
   T& operator[](std::uint64_t number) const noexcept { return items_[number & mask_]; }
   [[nodiscard]] T& front() const noexcept { return (*this)[head_]; }
   T& push() noexcept { return (*this)[tail_++]; }
+  T& push_front() noexcept { return (*this)[--head_]; }
   void pop() noexcept { ++head_; }
   T& pop_back() noexcept { return (*this)[--tail_]; }
   /// Empties the queue and numbers from 0 again, so that a large queue keeps to its first few cache lines.

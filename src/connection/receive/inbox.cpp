@@ -213,6 +213,8 @@ void Inbox::deliver() noexcept {
     receive.finish();
     on_taken(arrival.size);
     if (arrival.streamed && flow_.on_streamed_taken(arrival.size)) return_credits();
+    // A soft device fills the newest receive first, so a connection that keeps up uses the same few pages.
+    if (wire_ != nullptr && arrivals_.empty()) repost();
   }
   if (flow_.to_read() > 0) [[unlikely]]
     large_.read_more();

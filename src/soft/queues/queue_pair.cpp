@@ -274,6 +274,7 @@ rdma::Posted QueuePair::post_receive(std::span<const rdma::ReceiveRequest> reque
 device::DataPath* QueuePair::data_path() noexcept {
   const BiasedLock::Guard guard(lock_);
   wire_->inline_size = limits.inline_size;
+  newest_receive_first_ = true;
   return wire_.get();
 }
 

@@ -71,11 +71,12 @@ class ReceiveRing : public RingQueue<Receive> {
         lists_(std::make_unique_for_overwrite<std::byte[]>(places() * list_length * sizeof(rdma::Piece))) {}
 
   /// The caller has seen that there is room.
-  Errc add(const rdma::ReceiveRequest& request) noexcept {
-    std::byte* storage = &lists_[place(tail()) * list_length_ * sizeof(rdma::Piece)];
-    const Errc stored = store_list(request.local, list_length_, storage, (*this)[tail()].local);
+  Errc add(const rdma::ReceiveRequest& request, bool in_front = false) noexcept {
+    const std::uint64_t number = in_front ? head() - 1 : tail();
+    std::byte* storage = &lists_[place(number) * list_length_ * sizeof(rdma::Piece)];
+    const Errc stored = store_list(request.local, list_length_, storage, (*this)[number].local);
     if (stored == Errc::ok) [[likely]]
-      push().id = request.id;
+      (in_front ? push_front() : push()).id = request.id;
     return stored;
   }
 

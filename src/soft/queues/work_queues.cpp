@@ -118,9 +118,10 @@ rdma::Posted WorkQueues::enqueue(std::span<const rdma::ReceiveRequest> requests)
   rdma::Posted posted;
   for (const rdma::ReceiveRequest& request : requests) {
     // With a shared queue the depth is 0, so there is never room.
-    posted.error = receive_completions_.has_room(receives_.size()) ? receives_.add(request)
-                   : shared_receives_                              ? Errc::invalid_state
-                                                                   : Errc::queue_full;
+    posted.error = receive_completions_.has_room(receives_.size())
+                       ? receives_.add(request, newest_receive_first_ && !receiving_)
+                   : shared_receives_ ? Errc::invalid_state
+                                      : Errc::queue_full;
     if (posted.error != Errc::ok) [[unlikely]]
       break;
     ++posted.count;

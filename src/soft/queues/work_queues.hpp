@@ -20,6 +20,7 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
   [[nodiscard]] bool receives_polled() const noexcept { return receive_completions_.all_polled(); }
   /// The receive that the next Send fills. If there is none, the receiver-not-ready wait begins.
   Receive* await_receive() noexcept {
+    receiving_ = true;
     if (!receives_.empty()) [[likely]]
       return &receives_.front();
     return take_shared_or_wait();
@@ -33,6 +34,7 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
   /// The marks of the message that is coming in.
   Marks& marks() noexcept { return marks_ ? *marks_ : marks_.emplace(); }
   void complete_receive(std::uint32_t length, Errc status = Errc::ok) noexcept {
+    receiving_ = false;
     if (marks_) [[unlikely]]
       return complete_marked_receive(length, status);
     complete(receive_completions_, completion(receives_.front().id, length, status, rdma::Opcode::receive));
@@ -63,6 +65,8 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
   std::unique_ptr<Wire> wire_;
   RingQueue<Work> sends_;
   rdma::Drops drops_;
+  /// Unlike verbs. The connection tier does not mind the order, and the newest receive is still in the cache.
+  bool newest_receive_first_ = false;
   std::optional<std::chrono::milliseconds> receive_wait_;
 
  private:
@@ -83,6 +87,7 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
   void on_receive_timeout() noexcept;
 
   Waiting waiting_ = Waiting::no;
+  bool receiving_ = false;  ///< A message has the first receive, or waits for one.
   std::optional<Marks> marks_;
   const std::shared_ptr<SharedReceiveQueue> shared_receives_;
   Completer send_completions_;
