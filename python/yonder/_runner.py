@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 import weakref
 from typing import TypeVar
 
@@ -10,7 +11,9 @@ from . import _core
 T = TypeVar("T")
 
 # After this many operations that ended at once, a task lets others run.
-_BUDGET = 64
+_BUDGET = 16
+_POLL_TIME = 100e-6
+_MOST_SKIPS = 127
 
 
 def _wake(future: "asyncio.Future[None]") -> None:
@@ -24,6 +27,7 @@ class Runner:
         self._loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
         self._waiting: dict[int, asyncio.Future[None]] = {}
         self._budget = _BUDGET
+        self._skips = self._next_skips = 0
 
     def join_loop(self) -> asyncio.AbstractEventLoop:
         """Any loop that uses the context runs it, until that loop is closed."""
@@ -39,7 +43,7 @@ class Runner:
         try:
             if others := operation.start(timeout):
                 self._tell(loop, others)
-            if ticket := operation.ticket():
+            if (ticket := operation.ticket()) and not self._ends_soon(operation, loop):
                 await self._end_of(operation, ticket, loop)
             else:
                 self._budget -= 1
@@ -60,6 +64,24 @@ class Runner:
             operation.discard()
             raise
         return operation.result()
+
+    def _ends_soon(self, operation: "_core.Operation[T]", loop: asyncio.AbstractEventLoop) -> bool:
+        """Polls for a moment, which saves a sleep and two turns of the event loop if the answer is quick."""
+        # asyncio has no public way to ask whether other tasks are ready. Any other loop is taken to be busy.
+        if getattr(loop, "_ready", True):
+            return False
+        if self._skips > 0:
+            self._skips -= 1
+            return False
+        deadline = time.perf_counter() + _POLL_TIME
+        while not getattr(loop, "_ready") and time.perf_counter() < deadline:
+            self._poll(loop)
+            if operation.ended():
+                self._next_skips = 0
+                return True
+        # It is tried less and less often while it does not pay.
+        self._skips, self._next_skips = self._next_skips, min(2 * self._next_skips + 1, _MOST_SKIPS)
+        return False
 
     async def _end_of(self, operation: "_core.Operation[T]", ticket: int, loop: asyncio.AbstractEventLoop) -> None:
         future = self._waiting[ticket] = loop.create_future()
