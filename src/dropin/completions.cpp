@@ -52,6 +52,11 @@ int poll_completions(ibv_cq* queue, int room, ibv_wc* out) noexcept {
     const auto wanted = std::span(batch).first(std::min(batch.size(), static_cast<std::size_t>(room - count)));
     const std::size_t got = ours(queue).queue.poll(wanted);
     for (const rdma::Completion& completion : wanted.first(got)) translate(completion, out[count++]);
+    // Whoever sees a flush must be able to find the event that explains it.
+    if (std::ranges::count(wanted.first(got), Errc::flushed, &rdma::Completion::status) > 0) [[unlikely]] {
+      while (Runtime::get().dispatch_event()) {
+      }
+    }
     if (got < wanted.size()) break;
   }
   return count;

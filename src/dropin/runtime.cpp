@@ -47,16 +47,24 @@ void Runtime::dispatch_events(int descriptor) noexcept {
   for (;;) {
     pollfd watched{descriptor, POLLIN, 0};
     poll(&watched, 1, -1);
-    // An object's events end with it, so under the lock every tag is that of a live one.
-    const std::lock_guard lock(mutex);
-    try {
-      std::optional<rdma::Event> event = engine.poll();
-      if (event && event->tag != 0 && !Object::tagged(event->tag).leaving) {
-        Object::tagged(event->tag).on_event(*event);
-      }
-    } catch (...) {
-      log::write(log::Area::verbs, log::Level::error, "an event is lost: {}", current_error().what());
+    while (dispatch_event()) {
     }
+  }
+}
+
+bool Runtime::dispatch_event() noexcept {
+  // An object's events end with it, so under the lock every tag is that of a live one.
+  const std::lock_guard lock(mutex);
+  try {
+    std::optional<rdma::Event> event = engine.poll();
+    if (!event) return false;
+    if (event->tag != 0 && !Object::tagged(event->tag).leaving) {
+      Object::tagged(event->tag).on_event(*event);
+    }
+    return true;
+  } catch (...) {
+    log::write(log::Area::verbs, log::Level::error, "an event is lost: {}", current_error().what());
+    return false;
   }
 }
 

@@ -100,6 +100,9 @@ class Runtime {
   /// Lets go of the lock meanwhile.
   void await_acknowledgements(const Object& object);
 
+  /// Hands the engine's next event, if there is one, to its object. It takes the lock.
+  bool dispatch_event() noexcept;
+
   std::mutex mutex;
   const rdma::Device device = rdma::Device::soft();
   const std::optional<Transport> transport;  ///< If the user has pinned one.

@@ -75,17 +75,16 @@ inline constexpr Profile irdma_roce{.name = "irdma_roce",
                                     .refusal = EOPNOTSUPP,
                                     .reads_first_piece = true};
 
-/// BCM57508. hw/bnxt_re/ib_verbs.c, bnxt_re_query_device, with the limits of qplib_sp.c: it claims type 2B windows,
+/// BCM57608. hw/bnxt_re/ib_verbs.c, bnxt_re_query_device, with the limits of qplib_sp.c: it claims type 2B windows,
 /// and has no multicast. providers/bnxt_re/main.c has no alloc_mw. providers/bnxt_re/verbs.c,
-/// bnxt_re_check_qp_limits: only RC and UD, and a refusal sets no errno. The depth and the inline size vary with
-/// the chip.
+/// bnxt_re_check_qp_limits: only RC and UD, and a refusal sets no errno. The inline size is a plausible one.
 inline constexpr Profile bnxt_re{.name = "bnxt_re",
                                  .vendor = 0x14e4,
-                                 .part = 0x1750,
+                                 .part = 0x1760,
                                  .flags = IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B,
-                                 .depth = 65534,
-                                 .list_length = 6,
-                                 .read_list_length = 6,
+                                 .depth = 4351,
+                                 .list_length = 13,
+                                 .read_list_length = 13,
                                  .reads_in = 126,
                                  .reads_out = 126,
                                  .inline_size = 96,
