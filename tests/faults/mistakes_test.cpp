@@ -152,6 +152,27 @@ TEST_P(LongLists, GiveTheLoopTurnsAndStopWhenCancelled) {
       });
 }
 
+// Such pieces are posted one by one, and each fits into the bytes that the wire may move in a turn.
+TEST_P(LongLists, OfLargePiecesAreNotCopiedByTheCallThatStartsThem) {
+  static constexpr std::size_t size = 16 * mib;
+  settings.context.standby = Standby::off;
+  run([](End& server) { server.offer(server.pattern(size, 1)); },
+      [](End& client) {
+        const Remote remote = client.offered();
+        for (const std::size_t piece : {512 * kib, mib, size}) {
+          const Buffer copy = client.zeros(size);
+          std::vector<Range> ranges;
+          for (std::size_t at = 0; at < size; at += piece)
+            ranges.push_back({copy.slice(at, piece), remote.slice(at, piece)});
+          Results read;
+          read.start(client.peer.read(ranges));
+          EXPECT_TRUE(is_zero(copy.bytes().last(size / 2))) << piece;
+          client.serve_until(read);
+          EXPECT_TRUE(has_pattern(copy.bytes(), 1));
+        }
+      });
+}
+
 const Mapping* stalling_memory = nullptr;
 
 // The target stalls on a protected page, in the middle of copying a Write straight out of the initiator's pool.

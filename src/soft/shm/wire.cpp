@@ -216,6 +216,7 @@ void Wire::note_moved(std::size_t bytes) noexcept {
 }
 
 bool Wire::poll() noexcept {
+  moved_since_poll_ = 0;
   if (duplex_.has_unannounced()) duplex_.flush();
   // Looked at first: whatever the peer wrote before it ended is then seen below.
   const bool ended = duplex_.peer_ended();
@@ -245,7 +246,7 @@ bool Wire::transmit() noexcept {
     worked = true;
   }
   note_moved(moved);
-  over_budget_ = moved >= budget && requester_.has_work();
+  moved_since_poll_ += moved;
   return worked;
 }
 
@@ -261,8 +262,8 @@ bool Wire::park() noexcept {
 void Wire::on_sends_posted() noexcept {
   close_fast_path();
   wake_up();
-  // Or each completion of a stream would buy it another budget in the same turn.
-  if (!over_budget_) transmit();
+  // Or each post of a long list, or of a stream, would get a budget of its own in the same turn.
+  if (moved_since_poll_ < turn_budget()) transmit();
 }
 
 void Wire::on_receive_posted() noexcept {

@@ -73,8 +73,8 @@ class Wire final : public soft::Wire {
   /// The wire is active and awake, has no posted request, and needs no fence. Atomic only because a lock that has
   /// no fast path does not guard it.
   std::atomic<bool> fast_path_ = false;
-  bool sent_last_ = false;    ///< Of the Sends that went and came within a call.
-  bool over_budget_ = false;  ///< The last `transmit` left requests for the next turn.
+  bool sent_last_ = false;            ///< Of the Sends that went and came within a call.
+  std::size_t moved_since_poll_ = 0;  ///< The bytes of `transmit`.
   DirectAccess direct_;
   Requester requester_;
   Responder responder_;
