@@ -56,16 +56,6 @@ bool lacks_zone(const SocketAddress& address) noexcept {
   return address.ipv6 && address.ip[0] == 0xfe && (address.ip[1] & 0xc0) == 0x80 && address.scope == 0;
 }
 
-/// Leaves those that can be used, and throws if there are none.
-void drop_zoneless(std::vector<SocketAddress>& found) {
-  if (std::all_of(found.begin(), found.end(), lacks_zone)) {
-    throw make_error(Errc::invalid_argument,
-                     "{0} is link-local, and needs a zone; add the interface, as in [{0}%eth0]:{1}",
-                     found.front().host(), found.front().port);
-  }
-  std::erase_if(found, lacks_zone);
-}
-
 std::string join(std::string_view host, std::uint16_t port) {
   if (host.find(':') != std::string_view::npos) return fmt::format("[{}]:{}", host, port);
   return fmt::format("{}:{}", host, port);
@@ -185,7 +175,16 @@ std::optional<std::vector<SocketAddress>> resolve_numeric(const Address& address
         Errc::name_not_found,
         "cannot resolve '{}': a zone goes with a link-local address, and names an interface of this host", host);
   }
-  drop_zoneless(found);
+  return found;
+}
+
+std::vector<SocketAddress> usable_for_sockets(std::vector<SocketAddress> found) {
+  if (std::all_of(found.begin(), found.end(), lacks_zone)) {
+    throw make_error(Errc::invalid_argument,
+                     "{0} is link-local, and needs a zone; add the interface, as in [{0}%eth0]:{1}",
+                     found.front().host(), found.front().port);
+  }
+  std::erase_if(found, lacks_zone);
   return found;
 }
 
@@ -200,7 +199,6 @@ std::vector<SocketAddress> Address::resolve() const {
     throw make_error(Errc::name_not_found, "cannot resolve '{}': {}; check the name, or use a numeric address",
                      printable(host), gai_strerror(status));
   }
-  drop_zoneless(found);
   return found;
 }
 

@@ -22,8 +22,10 @@ struct NativeAddress {
 /// An IPv4 address mapped into IPv6 becomes plain IPv4.
 SocketAddress from_native(const sockaddr* address) noexcept;
 
-/// Nothing if the host is a name. It never blocks. Throws if a link-local address has no zone, or a wrong one.
+/// Nothing if the host is a name. It never blocks. Throws if a link-local address has a wrong zone.
 std::optional<std::vector<SocketAddress>> resolve_numeric(const Address& address);
+/// Drops link-local addresses that have no zone, and throws if that leaves none.
+std::vector<SocketAddress> usable_for_sockets(std::vector<SocketAddress> found);
 
 /// What stands for both ends of a connection through a socket file, wherever an IP address is asked for.
 inline constexpr SocketAddress address_of_socket_file{.ip = {127, 0, 0, 1}};

@@ -143,7 +143,7 @@ HostSurvey survey_host() {
 
 std::vector<TransportFinding> survey_peer(const Address& address) {
   const std::vector<SocketAddress> peers =
-      address.path.empty() ? address.resolve() : std::vector{address_of_socket_file};
+      address.path.empty() ? usable_for_sockets(address.resolve()) : std::vector{address_of_socket_file};
   std::vector<TransportFinding> findings;
   for (const Transport transport : by_preference) {
     if (transport != address.transport.value_or(transport)) continue;

@@ -18,6 +18,7 @@ YONDER_TEST_GROUP(OneSided, Pair, on_every_transport());
 std::chrono::milliseconds lateness() { return limit(300ms); }
 
 TEST_P(NoHang, OnAFrozenPeerWithADeadlineOrWithTheDefaults) {
+  settings.both(holding_nothing);
   run([](End& server) { server.context.spawn(echo(server.meet())); },
       [](End& client) {
         Connection other = client.meet();

@@ -190,8 +190,11 @@ TEST(OffloadSessions, ThatRunOutOfMemoryAsTheirPeerLeavesEndOnce) {
       fail_allocation(attempt % 16);
       while (end.context.poll()) continue;
       stop_failing_allocations();
-      scene.let_go();
-      scene.target.destroy_queue(ticket).wait();
+      // The worker may come to the call only now, and hold it then.
+      Results destroyed;
+      destroyed.start(scene.target.destroy_queue(ticket));
+      while (!destroyed.all_ended()) scene.let_go(), end.context.poll();
+      expect_success(destroyed[0]);
     }
   });
 }

@@ -66,11 +66,11 @@ class Dial final : public ValuedOperation<Connection>, private Recipient, privat
       tag_ = context_->dispatcher().add(*this);
       deadline_ = Clock::now() + settings_->options.connect_timeout;
       if (!address_.path.empty()) return plan({address_of_socket_file});
-      if (const auto numeric = resolve_numeric(address_)) return plan(*numeric);
+      if (const auto numeric = resolve_numeric(address_)) return plan(usable_for_sockets(*numeric));
       context_->set_timer(lookup_timer_, deadline_);
       lookup_.emplace(*context_, address_, [this](const Result<std::vector<SocketAddress>>& found) {
         lookup_timer_.cancel();
-        found ? guarded([&] { plan(*found); }) : report(found.error());
+        found ? guarded([&] { plan(usable_for_sockets(*found)); }) : report(found.error());
       });
     });
   }

@@ -108,7 +108,7 @@ ListenerState::~ListenerState() {
 void ListenerState::listen(const Address& wanted) {
   address = wanted;
   const std::vector<SocketAddress> hosts =
-      wanted.path.empty() ? wanted.resolve() : std::vector{address_of_socket_file};
+      wanted.path.empty() ? usable_for_sockets(wanted.resolve()) : std::vector{address_of_socket_file};
   if (wanted.transport == Transport::shm && !settings_->options.allow_shm) {
     throw Error(Errc::invalid_argument, "the address asks for shm, but the option allow_shm is off");
   }

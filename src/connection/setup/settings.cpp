@@ -54,7 +54,7 @@ SocketAddress parse_source(std::string_view text) {
   if (!found)
     throw make_error(Errc::invalid_argument, "the option source must be a numeric address, not '{}'",
                      printable(text));
-  return found->front();
+  return usable_for_sockets(*found).front();
 }
 
 }  // namespace
