@@ -34,7 +34,13 @@ struct Counting {
 
 void on_request(void* state, yonder_call* call) {
   Probe& self = *static_cast<Probe*>(state);
-  if (call->operation == hold) return self.held.push_back(call);
+  if (call->operation == hold) {
+    try {
+      return self.held.push_back(call);
+    } catch (const std::bad_alloc&) {  // A test has made it fail, and a plugin must finish every call.
+      return self.host.finish(call, YONDER_WORKER_FAILED, nullptr, 0);
+    }
+  }
   if (call->operation == delay) {
     self.due = Clock::now() + 2ms;
     return self.delayed.push_back(call);
