@@ -42,11 +42,13 @@ TEST_P(SharedListeners, CostNoReceiveMemoryForAFurtherConnection) {
         EXPECT_LE(server.domain.pool_statistics().bytes_in_use - with_one, 8 * kib);
         EXPECT_GE(with_one, 64 * kib);
         server.tell("compared");
+        server.serve_until("connected");
       },
       [](End& client) {
         const Connection first = client.meet();
         client.serve_until("measured");
         const Connection second = client.meet();
+        client.tell("connected");
         client.serve_until("compared");
       });
 }
