@@ -36,9 +36,9 @@ template <class Build>
   } catch (...) {
     if (error != nullptr) return;
     ++connection->statistics.errors;
-    std::array<char, 32> place{};
-    fmt::format_to_n(place.data(), place.size() - 1, "at index {}", listed - 1);
-    set_error((listed == 0 ? current_error() : current_error().prefixed(place.data())).prefixed(connection->name));
+    Error why = current_error();
+    if (listed > 0) why = why.prefixed(make_error(code_of(why), "at index {}", listed - 1).what());
+    set_error(why.prefixed(connection->name));
   }
 }
 
