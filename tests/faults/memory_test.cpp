@@ -167,6 +167,7 @@ TEST_P(ClosedConnections, GiveTheirBuffersBack) {
     }
     const std::size_t open = anonymous_bytes();
     all.clear();
+    if (sanitized) return;  // Their allocators keep what is freed, and a shadow of it.
     const auto deadline = Clock::now() + limit(5s);
     while (anonymous_bytes() + 4 * mib > open && Clock::now() < deadline) context.sleep(1ms).wait();
     EXPECT_LE(anonymous_bytes() + 4 * mib, open);
