@@ -43,6 +43,8 @@ TEST_P(Destruction, OfAConnectionInItsOwnCallbacksIsSafe) {
 TEST_P(Destruction, AtEachStageOfAConnectLeavesNothing) {
   run_unconnected(echo_for_everyone, [](End& client) {
     const std::string address = client.server_address();
+    // First to its end, which makes what the process keeps once for all connections.
+    expect_clean_exit(client, [](End& end) { end.peer = end.meet(); });
     for (const auto pause : {0us, 30us, 100us, 300us, 1000us, 3000us}) {
       expect_clean_exit(client, [&](End& end) {
         end.context.connect(address).then([](const Result<Connection>& result) { expect_success(result); });
