@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include <algorithm>
+#include <cstring>
 #include <memory>
 
 #include "cli/exposure.hpp"
@@ -19,7 +19,7 @@ constexpr std::uint32_t most_bench_clients = 16;
 Task<> host_client(Context& context, offload::Target& target, Connection peer) {
   constexpr Access rights = Access::read | Access::write | Access::atomic;
   const Buffer memory = context.allocate(bench_data_offset + bench_data_size);
-  std::ranges::fill(memory.bytes(), std::byte{});
+  std::memset(memory.data(), 0, memory.size());
   const offload::Area area = co_await target.register_region(memory, rights);
   const offload::Ticket ticket = co_await target.create_queue();
   try {
