@@ -107,6 +107,7 @@ TEST(Contexts, EndSleepsInOrderAndNeverEarly) {
       });
     }
     expect_harmless(context.sleep(1h).within(31ms), Errc::timed_out);
+    while (order.size() < 4) context.poll();  // On a busy machine, the last two are due in the same turn.
     EXPECT_EQ(order, (std::vector{0, 3, 6, 30}));
     EXPECT_FALSE(context.poll());
   });
