@@ -22,7 +22,7 @@ install(FILES ${PROJECT_BINARY_DIR}/yonder-config.cmake ${PROJECT_BINARY_DIR}/yo
 
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
   OUTPUT_VARIABLE prefix_from_pc_file)
-set(pc_requirements "fmt libisal")
+set(pc_requirements "fmt libisal libssl libcrypto")
 if(YONDER_VERBS)
   string(APPEND pc_requirements " libibverbs librdmacm")
 endif()

@@ -11,7 +11,7 @@ the libraries and their headers.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 # What the headers include, and what pkg-config and the static library ask for.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libexpected-dev, libfmt-dev, libisal-dev")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libexpected-dev, libfmt-dev, libisal-dev, libssl-dev")
 if(YONDER_VERBS)
   string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libibverbs-dev, librdmacm-dev")
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ibverbs-providers)

@@ -123,6 +123,10 @@ class YONDER_API Connection {
   /// Why this transport was chosen, and why each better one was passed over.
   [[nodiscard]] const std::string& transport_reason() const;
   [[nodiscard]] Capabilities capabilities() const;
+  /// The peer has proved that it has the key of `ConnectionOptions::key_file`.
+  [[nodiscard]] bool authenticated() const;
+  /// It runs inside TLS, as iwarp does with a key. shm never does.
+  [[nodiscard]] bool encrypted() const;
   /// The largest message that the peer accepts. In plain mode, the largest that the device can send.
   [[nodiscard]] std::uint64_t max_message_size() const;
   [[nodiscard]] SocketAddress local_address() const;

@@ -36,6 +36,8 @@ struct ConnectionInfo {
   SocketAddress peer_address{};
   std::vector<std::byte> private_data{};
   ConnectionId session{};  ///< Of the latest connection.
+  bool authenticated = false;
+  bool encrypted = false;
 };
 
 /// What follows when a connection that `connect` made ends, other than by `close`. Its id stays the same.
@@ -93,6 +95,7 @@ class YONDER_API ConnectionManager {
   Call connect(std::string_view address) const;
   /// Returns the address with its real port. The first form takes the config's connection options.
   std::string listen(std::string_view address) const;
+  /// With no `key_file` of their own, these options take the config's.
   std::string listen(std::string_view address, const ListenOptions& options) const;
   /// Frees the port of an address that `listen` returned. Its connections live on.
   void stop_listening(std::string_view address) const;

@@ -91,6 +91,9 @@ typedef struct yonder_manager_options {
   /// Is told when a connection has ended for good, other than by `yonder_close`.
   void (*on_disconnect)(yonder_connection connection, const yonder_error* cause, void* user_data);
   void* user_data;
+
+  /// For every connection and listener: a file from `yonder keygen`. Null takes `YONDER_KEY_FILE`, if that is set.
+  const char* key_file;
 } yonder_manager_options;
 
 yonder_errc yonder_manager_create(const yonder_manager_options* options, yonder_manager** manager,
@@ -108,6 +111,9 @@ yonder_errc yonder_stop_listening(yonder_manager* manager, const char* bound, yo
 
 /// "shm", "verbs" or "iwarp", which live for ever; or null for a stale id.
 const char* yonder_transport(yonder_manager* manager, yonder_connection connection);
+/// Whether the peer has proved that it has the key, and whether the connection runs inside TLS. False for a stale id.
+bool yonder_authenticated(yonder_manager* manager, yonder_connection connection);
+bool yonder_encrypted(yonder_manager* manager, yonder_connection connection);
 
 // Memory.
 

@@ -34,6 +34,10 @@ ManagerConfig config_of(const yonder_manager_options& options) {
   if (options.keepalive_ms < 0) connection.keepalive = {};
   connection.reserved_port = options.reserved_port;
   connection.survive_deadlines = options.survive_deadlines;
+  if (options.key_file != nullptr) {
+    if (*options.key_file == '\0') throw Error(Errc::invalid_argument, "the option key_file is an empty string");
+    connection.key_file = options.key_file;
+  }
 
   if (options.on_accept != nullptr) {
     config.on_accept = [options](ConnectionId id) {
@@ -87,4 +91,16 @@ const char* yonder_transport(yonder_manager* manager, yonder_connection connecti
   guarded(nullptr,
           [&] { name = to_string(manager_of(manager).info(yonder::ConnectionId{connection}).transport).data(); });
   return name;
+}
+
+bool yonder_authenticated(yonder_manager* manager, yonder_connection connection) {
+  bool answer = false;
+  guarded(nullptr, [&] { answer = manager_of(manager).info(yonder::ConnectionId{connection}).authenticated; });
+  return answer;
+}
+
+bool yonder_encrypted(yonder_manager* manager, yonder_connection connection) {
+  bool answer = false;
+  guarded(nullptr, [&] { answer = manager_of(manager).info(yonder::ConnectionId{connection}).encrypted; });
+  return answer;
 }

@@ -267,6 +267,8 @@ void Connection::on_disconnect(detail::Function<const Result<>&> callback) {
 Transport Connection::transport() const { return live().transport; }
 const std::string& Connection::transport_reason() const { return live().reason; }
 Capabilities Connection::capabilities() const { return live().capabilities; }
+bool Connection::authenticated() const { return live().authenticated; }
+bool Connection::encrypted() const { return live().encrypted; }
 std::uint64_t Connection::max_message_size() const { return live().max_message_size; }
 SocketAddress Connection::local_address() const { return live().local_address; }
 SocketAddress Connection::peer_address() const { return live().peer_address; }

@@ -189,6 +189,7 @@ void ConnectionState::on_established(rdma::Event& event) noexcept {
     return std::exchange(opener_, nullptr)->on_open_failed(*this, current_error());
   }
   local_address = pair_->local_address();
+  statistics.set_security(authenticated, encrypted);
   move_to(State::connected);
   statistics.open(transport, local_address, peer_address, rdma::data_path_of(*pair_));
   outbox.connect(rdma::data_path_of(*pair_), capabilities.survives_deadlines);

@@ -105,6 +105,8 @@ class ConnectionState final : public Recipient, public Supervisor, private Runna
 
   std::string name;  ///< The peer's address, for messages.
   std::string reason;
+  bool authenticated = false;
+  bool encrypted = false;
   SocketAddress local_address;
   SocketAddress peer_address;
   std::vector<std::byte> private_data;

@@ -20,7 +20,9 @@ void Profile::attach(const Connection& connection, ConnectionId session) {
            .local_address = connection.local_address(),
            .peer_address = connection.peer_address(),
            .private_data = {private_data.begin(), private_data.end()},
-           .session = session};
+           .session = session,
+           .authenticated = connection.authenticated(),
+           .encrypted = connection.encrypted()};
   connection_ = &connection;
 }
 

@@ -152,8 +152,10 @@ std::string ConnectionManager::listen(std::string_view address) const {
 }
 
 std::string ConnectionManager::listen(std::string_view address, const ListenOptions& options) const {
+  ListenOptions keyed = options;
+  if (keyed.connection.key_file.empty()) keyed.connection.key_file = state_->config.connection.key_file;
   std::string bound;
-  state_->with_acceptor([&](detail::Acceptor& acceptor) { bound = acceptor.listen(address, options); });
+  state_->with_acceptor([&](detail::Acceptor& acceptor) { bound = acceptor.listen(address, keyed); });
   return bound;
 }
 

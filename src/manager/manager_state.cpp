@@ -32,6 +32,7 @@ ManagerConfig ManagerState::own_copy(const ManagerConfig& given) const {
   copy.connection.private_data = private_data_;
   copy.connection.source = source_;
   copy.connection.device = device_;
+  copy.connection.key_file = key_file_;
   return copy;
 }
 
@@ -39,6 +40,7 @@ ManagerState::ManagerState(const ManagerConfig& given)
     : private_data_(given.connection.private_data.begin(), given.connection.private_data.end()),
       source_(given.connection.source),
       device_(given.connection.device),
+      key_file_(given.connection.key_file),
       config(own_copy(given)),
       domain(given.domain) {
   try {

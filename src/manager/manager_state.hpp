@@ -39,6 +39,7 @@ class ManagerState {
   const std::vector<std::byte> private_data_;
   const std::string source_;
   const std::string device_;
+  const std::string key_file_;
   [[nodiscard]] ManagerConfig own_copy(const ManagerConfig& given) const;
 
  public:

@@ -20,7 +20,8 @@ ConnectionOptions connection_options(const TransportOptions& options) {
           .receive_size = size,
           .list_length = 1,
           .connect_timeout = options.timeout,
-          .reserved_port = options.reserved_port};
+          .reserved_port = options.reserved_port,
+          .key_file = options.key_file};
 }
 
 void Channel::end(const Error& cause) {

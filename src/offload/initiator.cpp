@@ -80,9 +80,14 @@ class Membership {
 class InitiatorState {
  public:
   InitiatorState(Context& context, const ConnectionOptions& options)
-      : loop(context), source_(options.source), device_(options.device), options_(with_protocol(options)) {
+      : loop(context),
+        source_(options.source),
+        device_(options.device),
+        key_file_(options.key_file),
+        options_(with_protocol(options)) {
     options_.source = source_;
     options_.device = device_;
+    options_.key_file = key_file_;
   }
 
   static Task<Queue> join(std::shared_ptr<InitiatorState> self, Ticket ticket) {
@@ -120,6 +125,7 @@ class InitiatorState {
 
   std::string source_;
   std::string device_;
+  std::string key_file_;
   ConnectionOptions options_;
   std::map<std::string, std::weak_ptr<Link>> links_;
 };

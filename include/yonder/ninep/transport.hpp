@@ -7,6 +7,7 @@
 #include <memory>
 #include <stop_token>
 #include <string>
+#include <string_view>
 
 #include "yonder/context.hpp"
 
@@ -28,6 +29,8 @@ struct TransportOptions {
   std::chrono::milliseconds timeout{30'000};
   /// Client: connect from a port below 1024, which needs CAP_NET_BIND_SERVICE.
   bool reserved_port = false;
+  /// See `ConnectionOptions`. `connect` copies it before it returns. The kernel's 9P client cannot use a key.
+  std::string_view key_file{};
 };
 
 /// What to listen with, for connections that are given to a `Responder`. Throws `invalid_argument`.

@@ -120,6 +120,8 @@ struct RouteOptions {
   std::string socket_path{};
   /// With a `socket_path`: see `DomainOptions`. The pool is all memory that the protection domain has allocated.
   bool expose_pool_to_other_users = false;
+  /// See `ConnectionOptions`. With a key, a link on verbs throws `unsupported`.
+  std::string key_file{};
 };
 
 struct ListenOptions {
@@ -135,6 +137,8 @@ struct ListenOptions {
   /// shm: these two are as in `RouteOptions`. The file is removed with the listener.
   std::string socket_path{};
   bool expose_pool_to_other_users = false;
+  /// As in `RouteOptions`.
+  std::string key_file{};
 };
 
 struct ConnectOptions {

@@ -107,6 +107,9 @@ struct QueuePairStatus {
   std::uint32_t mtu = 0;  ///< The largest datagram.
   std::uint32_t queue_key = 0;
   Drops drops{};
+  /// While it is connected: see their namesakes in `Connection`.
+  bool authenticated = false;
+  bool encrypted = false;
 };
 
 }  // namespace yonder::rdma

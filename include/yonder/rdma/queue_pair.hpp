@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 
 #include "yonder/rdma/completion.hpp"
 #include "yonder/rdma/endpoint.hpp"
@@ -32,6 +33,8 @@ struct QueuePairOptions {
   /// Soft device, reliable type: a Send completes only once the peer has a receive for it, as on a NIC, and not as
   /// soon as its buffer is free. It has no effect once the queue pair has taken an iwarp link.
   bool confirm_sends = false;
+  /// See `ConnectionOptions`. With a key, the datagram type and a verbs device throw `unsupported`.
+  std::string_view key_file{};
 };
 
 /// A queue pair. Each of its two queues completes in order, and a request keeps its entry until

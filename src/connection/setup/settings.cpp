@@ -64,6 +64,7 @@ Settings::Settings(const ConnectionOptions& given)
       private_data(checked_private_data(given.private_data)),
       route{.reserved_port = given.reserved_port, .device = std::string(given.device), .tuning = given.tuning} {
   check(given);
+  if (!given.key_file.empty()) throw Error(Errc::unsupported, "this build has no pre-shared keys");
   if (!given.source.empty()) route.source = parse_source(given.source);
   options.private_data = {};
   options.source = options.device = {};

@@ -50,7 +50,10 @@ void ConnectionCounters::open(Transport transport, const SocketAddress& local, c
                               const device::DataPath& path) noexcept {
   Registry& registry = Registry::get();
   const std::lock_guard lock(registry.mutex);
-  identity_ = {++registry.last_connection, transport, local, peer, std::move(identity_.peer_name)};
+  identity_.number = ++registry.last_connection;
+  identity_.transport = transport;
+  identity_.local = local;
+  identity_.peer = peer;
   in_total_.counters = this;
   in_total_.account = registry.total;
   registry.total->members.push_back(in_total_);

@@ -54,6 +54,8 @@ struct Identity {
   SocketAddress local;
   SocketAddress peer;
   std::string peer_name;
+  bool authenticated = false;
+  bool encrypted = false;
 };
 
 /// One connection's statistics. Its context's thread counts, and never waits for a reader.
@@ -66,6 +68,10 @@ class ConnectionCounters {
 
   /// Before `open`.
   void set_peer_name(const std::string& name) { identity_.peer_name = name; }
+  void set_security(bool authenticated, bool encrypted) noexcept {
+    identity_.authenticated = authenticated;
+    identity_.encrypted = encrypted;
+  }
   /// The connection is established, and joins the total. Some counts are then in the data path, until `close`.
   void open(Transport transport, const SocketAddress& local, const SocketAddress& peer,
             const device::DataPath& path) noexcept;
