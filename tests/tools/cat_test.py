@@ -9,6 +9,7 @@ import sys
 import zlib
 from pathlib import Path
 from subprocess import PIPE
+from unittest import mock
 
 from fixtures import TRANSPORTS, ToolTest, noise
 from programs import BUILD, PATIENCE, SOURCE, YONDER, main, run
@@ -49,6 +50,8 @@ class Cat(ToolTest):
                 self.expect_end(listener, 0)
                 self.assertTrue(outputs[1].read_bytes() == back)
 
+    # The address sanitizer would keep hundreds of MiB of freed memory.
+    @mock.patch.dict(os.environ, ASAN_OPTIONS=os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=1")
     def test_a_long_stream_passes_unchanged_in_constant_memory(self):
         count = 5 << 10 if os.environ.get("YONDER_TEST_LONG") == "1" else 96
         base = noise(MIB - 8)
