@@ -22,6 +22,8 @@ TEST, TRANSPORT, MEMORY = sys.argv[1], sys.argv[2], sys.argv[4]
 SIZE, SECONDS = int(sys.argv[3]), float(sys.argv[5])
 MESSAGE = bytes(8)
 OPTIONS: yonder.ConnectionOptions = {"max_message_size": max(SIZE, 4 << 20)}
+if MEMORY == "pool-no-survive":
+    OPTIONS["survive_deadlines"] = False
 
 Announce = Callable[[str], object]
 
@@ -47,7 +49,7 @@ def make_array() -> Any:
         return torch.ones(SIZE // 2, dtype=torch.bfloat16)
     import numpy
 
-    array = (yonder.empty if MEMORY == "pool" else numpy.empty)(SIZE // 4, numpy.float32)
+    array = (yonder.empty if MEMORY.startswith("pool") else numpy.empty)(SIZE // 4, numpy.float32)
     array[:] = 1
     return array
 
@@ -127,7 +129,7 @@ def blocking_server(announce: Announce) -> None:
 
 
 def blocking_client(address: str) -> None:
-    with yonder.connect(address) as peer:
+    with yonder.connect(address, **OPTIONS) as peer:
         if TEST != "blocking":
             array, table = make_array(), yonder.Remote.decode(peer.receive())
         for batch in batches():

@@ -3,6 +3,7 @@
 #include "base/errors.hpp"
 #include "base/thread.hpp"
 #include "interpreter.hpp"
+#include "yonder/when_any.hpp"
 
 namespace yonder::python {
 namespace {
@@ -13,6 +14,9 @@ constexpr std::chrono::milliseconds brief_time{40};
 /// caller pays a wake-up to get it back. The library's standby thread serves reads and writes much sooner.
 constexpr std::chrono::milliseconds absence{10};
 constexpr std::chrono::seconds time_for_last_closes{1};
+/// An outer loop's other descriptors and timers wait meanwhile.
+constexpr std::chrono::microseconds longest_linger{1000};
+constexpr unsigned most_skipped_lingers = 127;
 
 /// Guarded by the GIL. Never destroyed, since a daemon thread's driver is not.
 std::list<Driver*>& all_drivers() {
@@ -36,7 +40,7 @@ void Request::finish() noexcept { driver_->on_end(*this); }
 // The start and the end.
 
 Driver::Driver(const Domain& domain, const ContextOptions& options, bool outer_loop)
-    : context_(std::in_place, domain, options) {
+    : linger_time_(std::min(options.spin, longest_linger)), context_(std::in_place, domain, options) {
   if (outer_loop) {
     descriptor_ = context_->descriptor();
   } else if (options.standby != Standby::off) {
@@ -131,25 +135,35 @@ bool Driver::wait(Request& request, bool briefly) noexcept {
   return request.ended();
 }
 
-std::vector<std::uint64_t> Driver::poll(Request* fresh) noexcept {
+template <class Function>
+Tickets Driver::hold(Function function) {
   Lock lock(mutex_);
   while (holder_ != Holder::nobody || ended_) sleep(lock, nullptr, false);
-  // An operation that has no context of its own, such as a revoke, must start inside the loop.
-  if (fresh != nullptr) {
-    fresh->driver_ = this;
-    context_->post([fresh] { fresh->launch(); });
-  }
   holder_ = Holder::caller;
   lock.unlock();
-  // Only a turn that finds nothing to do leaves the descriptor quiet. A second one here is cheaper than one of the
-  // outer loop.
-  if (context_->poll() && fresh != nullptr && !fresh->ended()) context_->poll();
-  if (fresh != nullptr && !fresh->ended()) fresh->ticket_ = ++last_ticket_;
-  std::vector<std::uint64_t> tickets = std::exchange(ended_tickets_, {});
+  function();
+  Tickets tickets = std::exchange(ended_tickets_, {});
   lock.lock();
   holder_ = Holder::nobody;
   hand_on(false);
   return tickets;
+}
+
+Tickets Driver::poll() noexcept {
+  return hold([&] { context_->poll(); });
+}
+
+/// Entering and leaving a context that has a descriptor takes several system calls, so this does so only once.
+Tickets Driver::start(Request& request, bool idle) noexcept {
+  return hold([&] {
+    own_request_ = &request;
+    context_->run(visit_briefly(request, idle));
+    // Only a poll that finds nothing to do leaves the descriptor quiet. One here is cheaper than a turn of the
+    // outer loop.
+    if (idle && !request.ended() && ended_tickets_.empty()) context_->poll();
+    own_request_ = nullptr;
+    if (!request.ended()) request.ticket_ = ++last_ticket_;
+  });
 }
 
 void Driver::run(Lock& lock, Holder holder, Request* request) {
@@ -222,6 +236,7 @@ Task<> Driver::visit(Request* request) {
   struct UntilLeave : std::suspend_always {
     std::coroutine_handle<>& visitor;
     void await_suspend(std::coroutine_handle<> self) const noexcept { visitor = self; }
+    ~UntilLeave() { visitor = {}; }
   };
   if (request != nullptr && !request->submitted()) {
     request->driver_ = this;
@@ -231,6 +246,26 @@ Task<> Driver::visit(Request* request) {
   if (holder_ == Holder::brief_caller && !tick_set_) set_tick();
   UntilLeave until_leave{{}, visitor_};
   co_await until_leave;
+}
+
+/// Submits the request and makes one turn, which ends most requests. It may then linger: an answer that comes soon
+/// saves the outer loop a sleep and two turns.
+Task<> Driver::visit_briefly(Request& request, bool idle) {
+  co_await when_any(visit(&request), context_->sleep({}));
+  if (request.ended() || !idle || !ended_tickets_.empty() || linger_time_.count() == 0) co_return;
+  if (lingers_to_skip_ > 0) {
+    --lingers_to_skip_;
+    co_return;
+  }
+  lingering_ = true;
+  co_await when_any(visit(&request), context_->sleep(linger_time_));
+  lingering_ = false;
+  if (request.ended()) {
+    skips_after_miss_ = 0;
+  } else {
+    // It is tried less and less often while it does not pay.
+    lingers_to_skip_ = std::exchange(skips_after_miss_, std::min(2 * skips_after_miss_ + 1, most_skipped_lingers));
+  }
 }
 
 void Driver::leave() noexcept {
@@ -247,7 +282,10 @@ void Driver::set_tick() {
 }
 
 void Driver::on_end(Request& request) noexcept {
-  if (request.ticket_ != 0) ended_tickets_.push_back(request.ticket_);
+  if (request.ticket_ != 0) {
+    ended_tickets_.push_back(request.ticket_);
+    if (lingering_) leave();  // The outer loop has a task to run now.
+  }
   if (&request == own_request_) {
     request.ended_.store(true, std::memory_order_release);
     return leave();

@@ -23,6 +23,7 @@
 namespace yonder::python {
 
 class Driver;
+using Tickets = std::vector<std::uint64_t>;
 
 /// Something that a thread wants the loop to do. Once submitted, it must live until it has ended.
 class Request {
@@ -34,7 +35,7 @@ class Request {
 
   [[nodiscard]] bool submitted() const noexcept { return driver_ != nullptr; }
   [[nodiscard]] bool ended() const noexcept { return ended_.load(std::memory_order_acquire); }
-  /// Names it in what `Driver::poll` returns; 0 unless `poll` submitted it and left it running.
+  /// Names it in what `Driver::poll` returns; 0 unless `Driver::start` submitted it and left it running.
   [[nodiscard]] std::uint64_t ticket() const noexcept { return ticket_; }
 
   std::optional<Error> error;
@@ -92,9 +93,11 @@ class Driver {
     if (request.error) throw Error(*request.error);
   }
 
-  /// For an outer loop. Submits `fresh`, if there is one, and does what is ready. Returns the tickets of the other
-  /// requests that have ended since the last call.
-  std::vector<std::uint64_t> poll(Request* fresh) noexcept;
+  /// For an outer loop: does what is ready. Returns the tickets of the requests that have ended since the last
+  /// call.
+  Tickets poll() noexcept;
+  /// The same, after submitting the request. If the outer loop is `idle`, this waits up to `spin` for its end.
+  Tickets start(Request& request, bool idle) noexcept;
   [[nodiscard]] int descriptor() const noexcept { return descriptor_; }
 
   /// Connections that are closed if the process exits first. With the GIL.
@@ -118,8 +121,13 @@ class Driver {
   void hand_on(bool coming_back) noexcept;
   void displace_progress_thread();
 
+  /// For an outer loop: calls `function` as the holder.
+  template <class Function>
+  Tickets hold(Function function);
+
   /// These run in the loop.
   Task<> visit(Request* request);
+  Task<> visit_briefly(Request& request, bool idle);
   void leave() noexcept;
   void on_end(Request& request) noexcept;
   void set_tick();
@@ -127,6 +135,7 @@ class Driver {
   void make_progress() noexcept;
 
   const Origin origin_;
+  const std::chrono::microseconds linger_time_;
   std::optional<Context> context_;
   int descriptor_ = -1;
   OpenConnections open_connections_;
@@ -146,7 +155,10 @@ class Driver {
   std::coroutine_handle<> visitor_;
   bool tick_set_ = false;
   std::uint64_t last_ticket_ = 0;
-  std::vector<std::uint64_t> ended_tickets_;
+  Tickets ended_tickets_;
+  bool lingering_ = false;
+  unsigned lingers_to_skip_ = 0;
+  unsigned skips_after_miss_ = 0;
   std::size_t closes_ = 0;
   Request* waits_for_closes_ = nullptr;
 };

@@ -51,10 +51,10 @@ PendingJob connect(const Home& home, const std::string& address, const nb::dict&
       [home](Connection connection) { return to_python(home, std::move(connection)); });
 }
 
-std::vector<std::uint64_t> poll(const Home& home) {
+Tickets poll(const Home& home) {
   if (home.driver->inherited()) return {};
   const GilReleased released;
-  return home.driver->poll(nullptr);
+  return home.driver->poll();
 }
 
 void bind_context(nb::module_& module) {
@@ -79,7 +79,7 @@ void bind_context(nb::module_& module) {
 void bind_operation(nb::module_& module) {
   nb::class_<PendingJob>(module, "Operation")
       .def("wait", &PendingJob::wait, "timeout"_a.none())
-      .def("start", &PendingJob::start, "timeout"_a.none())
+      .def("start", &PendingJob::start, "timeout"_a.none(), "idle"_a)
       .def("ticket", &PendingJob::ticket)
       .def("ended", &PendingJob::ended)
       .def("cancel", &PendingJob::cancel)

@@ -43,11 +43,11 @@ nb::object PendingJob::wait(std::optional<double> timeout) {
   return result();
 }
 
-std::vector<std::uint64_t> PendingJob::start(std::optional<double> timeout) {
+Tickets PendingJob::start(std::optional<double> timeout, bool idle) {
   Job& job = live();
   job.set_timeout(timeout);
   const GilReleased released;
-  return driver_->poll(&job);
+  return driver_->start(job, idle);
 }
 
 void PendingJob::cancel() {

@@ -86,8 +86,8 @@ class PendingJob {
   /// Starts it, and gives its value or throws its error. What a signal handler raises discards it.
   nb::object wait(std::optional<double> timeout);
 
-  /// For an outer loop. `start` returns what `Driver::poll` does.
-  std::vector<std::uint64_t> start(std::optional<double> timeout);
+  /// For an outer loop. `start` is `Driver::start`.
+  Tickets start(std::optional<double> timeout, bool idle);
   [[nodiscard]] std::uint64_t ticket() const { return live().ticket(); }
   [[nodiscard]] bool ended() const { return live().ended(); }
   void cancel();

@@ -96,6 +96,19 @@ async def test_no_thread_is_added_for_operations_and_a_busy_task_lets_others_run
     assert set(os.listdir("/proc/self/task")) <= threads
 
 
+@in_a_loop
+async def test_only_another_task_makes_the_event_loop_count_as_busy(address):
+    """This rests on asyncio's private attributes. If they change, every quick answer costs a sleep."""
+    near, far = await connected(address)
+    is_idle = functools.partial(near._runner._is_idle, asyncio.get_running_loop())
+    await near.send(b"the context's own poll is due now")
+    await asyncio.sleep(0)
+    assert is_idle()
+    other = asyncio.create_task(far.receive())
+    assert not is_idle()
+    await other
+
+
 @pytest.mark.parametrize("how", ["cancel", "timeout", "asyncio.timeout"])
 @in_a_loop
 async def test_ending_a_read_early_spares_the_connection_and_the_buffer(owner, how):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 import weakref
 from typing import TypeVar
 
@@ -12,8 +11,6 @@ T = TypeVar("T")
 
 # After this many operations that ended at once, a task lets others run.
 _BUDGET = 16
-_POLL_TIME = 100e-6
-_MOST_SKIPS = 127
 
 
 def _wake(future: "asyncio.Future[None]") -> None:
@@ -27,7 +24,6 @@ class Runner:
         self._loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
         self._waiting: dict[int, asyncio.Future[None]] = {}
         self._budget = _BUDGET
-        self._skips = self._next_skips = 0
 
     def join_loop(self) -> asyncio.AbstractEventLoop:
         """Any loop that uses the context runs it, until that loop is closed."""
@@ -41,9 +37,9 @@ class Runner:
     async def run(self, operation: "_core.Operation[T]", timeout: float | None) -> T:
         loop = self.join_loop()
         try:
-            if others := operation.start(timeout):
+            if others := operation.start(timeout, self._is_idle(loop)):
                 self._tell(loop, others)
-            if (ticket := operation.ticket()) and not self._ends_soon(operation, loop):
+            if ticket := operation.ticket():
                 await self._end_of(operation, ticket, loop)
             else:
                 self._budget -= 1
@@ -65,23 +61,14 @@ class Runner:
             raise
         return operation.result()
 
-    def _ends_soon(self, operation: "_core.Operation[T]", loop: asyncio.AbstractEventLoop) -> bool:
-        """Polls for a moment, which saves a sleep and two turns of the event loop if the answer is quick."""
-        # asyncio has no public way to ask whether other tasks are ready. Any other loop is taken to be busy.
-        if getattr(loop, "_ready", True):
+    def _is_idle(self, loop: asyncio.AbstractEventLoop) -> bool:
+        """Whether nothing is ready to run, except perhaps this context's poll, which follows every operation."""
+        # asyncio has no public way to ask. Any other loop is taken to be busy.
+        try:
+            ready = loop._ready  # type: ignore[attr-defined]
+            return not ready or (len(ready) == 1 and ready[0]._callback == self._poll)
+        except AttributeError:
             return False
-        if self._skips > 0:
-            self._skips -= 1
-            return False
-        deadline = time.perf_counter() + _POLL_TIME
-        while not getattr(loop, "_ready") and time.perf_counter() < deadline:
-            self._poll(loop)
-            if operation.ended():
-                self._next_skips = 0
-                return True
-        # It is tried less and less often while it does not pay.
-        self._skips, self._next_skips = self._next_skips, min(2 * self._next_skips + 1, _MOST_SKIPS)
-        return False
 
     async def _end_of(self, operation: "_core.Operation[T]", ticket: int, loop: asyncio.AbstractEventLoop) -> None:
         future = self._waiting[ticket] = loop.create_future()
