@@ -26,6 +26,19 @@ if(YONDER_SANITIZE)
   add_link_options(-fsanitize=${YONDER_SANITIZE})
 endif()
 
+# CMake also looks for packages beside each folder of PATH, and so in an active conda environment. All of that
+# environment's headers would then hide the system's, whose libraries pkg-config gives us. So the system goes first.
+if(PROJECT_IS_TOP_LEVEL)
+  foreach(package CLI11 fmt nlohmann_json tl-expected)
+    find_package(${package} QUIET NO_SYSTEM_ENVIRONMENT_PATH)
+  endforeach()
+endif()
+find_package(fmt REQUIRED)
+# From 12.2 on, <fmt/core.h> has fmt::format only on request.
+if(fmt_VERSION VERSION_GREATER_EQUAL 12.2)
+  add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)
+endif()
+
 include(GNUInstallDirs)
 if(YONDER_INSTALL)
   add_subdirectory(src)
