@@ -83,6 +83,10 @@ typedef struct yonder_manager_options {
   uint32_t backlog;
   uint32_t shared_receives;
 
+  /// At a `shm:///path` address, connect to and accept processes of other users. Both ends must set it. Such a peer
+  /// can read and change all of the manager's pool, with or without a grant.
+  bool expose_pool_to_other_users;
+
   /// Opens the socket that `yonder stats` reads, under this name and the process id.
   const char* statistics_prefix;
 
@@ -111,7 +115,8 @@ yonder_errc yonder_stop_listening(yonder_manager* manager, const char* bound, yo
 
 /// "shm", "verbs" or "iwarp", which live for ever; or null for a stale id.
 const char* yonder_transport(yonder_manager* manager, yonder_connection connection);
-/// Whether the peer has proved that it has the key, and whether the connection runs inside TLS. False for a stale id.
+/// Whether the peer has proved that it has the key, and whether the connection runs inside TLS. False for a stale
+/// id.
 bool yonder_authenticated(yonder_manager* manager, yonder_connection connection);
 bool yonder_encrypted(yonder_manager* manager, yonder_connection connection);
 

@@ -86,6 +86,7 @@ void assign(Standby& field, const Option& option) { choose(field, option, {"when
 void assign(GrantMethod& field, const Option& option) {
   choose(field, option, {"automatic", "window", "registration"});
 }
+void assign(PcieOrdering& field, const Option& option) { choose(field, option, {"strict", "relaxed"}); }
 
 class OptionReader {
  public:
@@ -140,6 +141,7 @@ Settings::Settings(const nb::dict& given, bool listens) {
   YONDER_READ(connection.tuning, traffic_class);
   YONDER_READ(connection.tuning, service_level);
   YONDER_READ(connection.tuning, receive_wait);
+  YONDER_READ(connection.tuning, ack_timeout);
   if (listens) {
     YONDER_READ(options, manual_accept);
     YONDER_READ(options, backlog);
@@ -165,6 +167,7 @@ DomainSettings::DomainSettings(const nb::dict& given) {
   YONDER_READ(options, statistics_socket);
   YONDER_READ(*this, statistics_prefix);
   YONDER_READ(options, expose_pool_to_other_users);
+  YONDER_READ(options, pcie_ordering);
   read.finish();
   options.size_classes = size_classes;
   options.statistics_prefix = statistics_prefix;

@@ -141,6 +141,13 @@ def test_options_of_a_domain_and_a_context_take_effect(address):
         assert listener.accept().receive() == b"plain"
 
 
+@pytest.mark.parametrize("exposed, mode", [(False, 0o600), (True, 0o666)])
+def test_a_socket_file_is_open_to_other_users_only_on_request(tmp_path, exposed, mode):
+    domain = yonder.Domain(expose_pool_to_other_users=exposed, pcie_ordering=yonder.PcieOrdering.RELAXED)
+    with yonder.Context(domain).listen(f"shm://{tmp_path}/socket", ack_timeout=0.1):
+        assert (tmp_path / "socket").stat().st_mode & 0o777 == mode
+
+
 def test_statistics_count_transfers(pair):
     near, far = pair
     before = yonder.total_statistics()

@@ -18,6 +18,7 @@ from ._options import (
     GrantMethod,
     ListenOptions,
     Mode,
+    PcieOrdering,
     SizeClass,
     Standby,
 )
@@ -67,6 +68,7 @@ __all__ = [
     "Mode",
     "Outcome",
     "Pages",
+    "PcieOrdering",
     "PoolStatistics",
     "Remote",
     "Scope",

@@ -33,6 +33,14 @@ class GrantMethod(StrEnum):
     REGISTRATION = auto()
 
 
+class PcieOrdering(StrEnum):
+    """Whether a NIC's writes to this host's memory may overtake each other."""
+
+    STRICT = auto()
+    RELAXED = auto()
+    """Faster on some hosts. Trust what a peer wrote only after receiving a later message from it."""
+
+
 class SizeClass(NamedTuple):
     """The pool's buffers of up to `size` bytes: how many are made at the start, and may be in use (0 for any)."""
 
@@ -68,6 +76,7 @@ class ConnectionOptions(TypedDict, total=False):
     traffic_class: int | None
     service_level: int | None
     receive_wait: float | None
+    ack_timeout: float | None
 
 
 class ListenOptions(ConnectionOptions, total=False):
@@ -100,3 +109,4 @@ class DomainOptions(TypedDict, total=False):
     statistics_socket: bool
     statistics_prefix: str
     expose_pool_to_other_users: bool
+    pcie_ordering: PcieOrdering

@@ -17,6 +17,7 @@ ManagerConfig config_of(const yonder_manager_options& options) {
   config.workers = options.workers;
   config.reconnect.enabled = options.reconnect;
   config.free_when_disconnected = options.free_when_disconnected;
+  config.domain.expose_pool_to_other_users = options.expose_pool_to_other_users;
   if (options.statistics_prefix != nullptr) {
     config.domain.statistics_socket = true;
     config.domain.statistics_prefix = options.statistics_prefix;

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstring>
+#include <filesystem>
 #include <future>
 #include <yonder/remote.hpp>
 
@@ -196,6 +197,24 @@ TEST(COptions, ALaterHeadersFieldsMustBeZero) {
   options.later = 0;
   EXPECT_OK(yonder_manager_create(&options.known, &manager, &done.error));
   yonder_manager_destroy(manager);
+}
+
+TEST(COptions, ASocketFileIsOpenToOtherUsersOnlyOnRequest) {
+  namespace fs = std::filesystem;
+  std::string folder = fs::temp_directory_path() / "yonder-XXXXXX";
+  ASSERT_NE(mkdtemp(folder.data()), nullptr);
+  const std::string path = folder + "/socket";
+  for (const bool exposed : {false, true}) {
+    auto options = sized<yonder_manager_options>();
+    options.expose_pool_to_other_users = exposed;
+    yonder_completion done{};
+    yonder_manager* manager = nullptr;
+    EXPECT_OK(yonder_manager_create(&options, &manager, &done.error));
+    EXPECT_OK(yonder_listen(manager, ("shm://" + path).c_str(), nullptr, &done.error));
+    EXPECT_EQ((fs::status(path).permissions() & fs::perms::others_write) != fs::perms::none, exposed);
+    yonder_manager_destroy(manager);
+  }
+  fs::remove_all(folder);
 }
 
 TEST(CRemote, HasTheEncodingOfTheClass) {
