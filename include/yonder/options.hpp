@@ -26,7 +26,8 @@ struct ConnectionOptions {
   /// Requests that the device holds at once. Further operations wait their turn.
   std::uint32_t send_depth = 256;
   /// Messages that may arrive before the application takes one. While `receive_size` is 0, a verbs connection has
-  /// at most 80, or 20 under a locked-memory limit below 1 GiB.
+  /// at most 80, or 20 under a locked-memory limit below 1 GiB; and beyond loopback, managed iwarp doubles the
+  /// default.
   std::uint32_t receive_depth = 256;
   /// Managed: larger messages are streamed, or fetched by a Read. A power of two from 64 bytes to 1 MiB; 0 picks 8
   /// KiB, or 2 KiB on verbs under that limit. Plain: the size of each receive, and so of the largest message; 0

@@ -22,6 +22,11 @@ struct NativeAddress {
 /// An IPv4 address mapped into IPv6 becomes plain IPv4.
 SocketAddress from_native(const sockaddr* address) noexcept;
 
+inline bool is_loopback(const SocketAddress& address) noexcept {
+  constexpr decltype(address.ip) ipv6_loopback{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
+  return address.ipv6 ? address.ip == ipv6_loopback : address.ip[0] == 127;
+}
+
 /// Nothing if the host is a name. It never blocks. Throws if a link-local address has a wrong zone.
 std::optional<std::vector<SocketAddress>> resolve_numeric(const Address& address);
 /// Drops link-local addresses that have no zone, and throws if that leaves none.

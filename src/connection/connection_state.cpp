@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "connection/memory/grant_state.hpp"
 #include "connection/protocol/state_table.hpp"
 #include "rdma/private_calls.hpp"
 
@@ -52,6 +53,8 @@ ConnectionState::ConnectionState(ContextState& owner, const Settings& given, con
       opener_(&opener),
       options_(given.options) {
   statistics.set_peer_name(name);
+  if (transport == Transport::verbs && capabilities.private_grants)
+    spare_windows = std::make_shared<SpareWindows>(SpareWindows{&context, this});
   context.retain();
 }
 
@@ -75,7 +78,7 @@ Connection ConnectionState::create(ContextState& context, const Settings& settin
 /// Returns the private data to send.
 std::vector<std::byte> ConnectionState::open(rdma::Link& link, Bytes user_data_to_send,
                                              const SharedReceives::Wish& sharing) {
-  const auto [window, size] = plan_receives(options_, transport);
+  const auto [window, size] = plan_receives(options_, transport, peer_address);
   const DeviceUse& device = memory.device;
   const rdma::DeviceLimits& limits = device.device.attributes().limits;
   const std::uint32_t send_depth = std::max(options_.send_depth, 2U);  // A large message may take two requests.
@@ -391,6 +394,7 @@ void ConnectionState::end() noexcept {
   inbox.close_stream();
   statistics.close();
   pair_.reset();
+  if (spare_windows) std::exchange(spare_windows, nullptr)->connection = nullptr;
   if (queue_ != nullptr) queue_->reserved -= reserved_;
   admission_.reset();
   outbox.fail_all(why, why.code() == Errc::closed || why.code() == Errc::cancelled ? why : flushed_by(why));
@@ -423,7 +427,7 @@ void ConnectionState::abandon() noexcept {
     } else {
       while (!end_waiters_.empty()) end_waiters_.front().fail(why);
       state_ == State::connected ? close() : continue_closing();
-      context.nudge();
+      context.wake_outer_loop();
     }
   }
   release();

@@ -9,6 +9,8 @@
 
 namespace yonder::detail {
 
+struct SpareWindows;
+
 /// Whoever waits for a handshake. It is told once, unless it destroys the connection first.
 class Opener {
  public:
@@ -111,6 +113,7 @@ class ConnectionState final : public Recipient, public Supervisor, private Runna
   SocketAddress peer_address;
   std::vector<std::byte> private_data;
   std::any user_data;
+  std::shared_ptr<SpareWindows> spare_windows;  ///< Only on a NIC whose grants are windows.
 
  private:
   ConnectionState(ContextState& owner, const Settings& given, const rdma::Link& link, Opener& opener);

@@ -7,7 +7,7 @@ namespace {
 
 using detail::ContextState;
 
-class Sleep final : public detail::OperationState, private detail::Resident {
+class Sleep final : public detail::OperationState, private detail::Dependent {
  public:
   Sleep(ContextState& context, std::chrono::nanoseconds duration) noexcept
       : OperationState(&context), duration_(duration) {}
@@ -16,15 +16,15 @@ class Sleep final : public detail::OperationState, private detail::Resident {
 
  private:
   void begin() noexcept override {
-    context_->add_resident(*this);
+    context_->add_dependent(*this);
     context_->set_timer(alarm_,
                         Clock::now() + std::min<std::chrono::nanoseconds>(duration_, std::chrono::years(100)));
   }
   void on_alarm() noexcept { wake({}); }
-  void evict() noexcept override { wake(ContextState::ended_error()); }
+  void on_context_end() noexcept override { wake(ContextState::ended_error()); }
   void wake(const std::optional<Error>& failure) noexcept {
     alarm_.cancel();
-    Resident::unlink();
+    Dependent::unlink();
     failure ? fail(*failure) : finish();
   }
   [[nodiscard]] std::string describe() const override { return "sleep"; }
@@ -34,17 +34,17 @@ class Sleep final : public detail::OperationState, private detail::Resident {
 };
 
 /// Owns a spawned task. The loop runs it once to start the task, and once more to delete it.
-class Spawned final : public detail::Runnable, public detail::Resident {
+class Spawned final : public detail::Runnable, public detail::Dependent {
  public:
   Spawned(ContextState& context, Task<> task) : outer_(supervise(context, std::move(task))) {}
 
   void run() noexcept override {
-    if (std::exchange(started_, true)) return evict();
+    if (std::exchange(started_, true)) return on_context_end();
     [[maybe_unused]] const bool ended = outer_.operator co_await().await_ready();
   }
-  void discard() noexcept override { evict(); }
-  void evict() noexcept override {
-    Resident::unlink();
+  void discard() noexcept override { on_context_end(); }
+  void on_context_end() noexcept override {
+    Dependent::unlink();
     delete this;
   }
 
@@ -106,7 +106,7 @@ void Context::post(detail::Function<> function) {
 void Context::spawn(Task<> task) {
   state_->check_thread();
   auto* spawned = new Spawned(*state_, std::move(task));
-  state_->add_resident(*spawned);
+  state_->add_dependent(*spawned);
   state_->schedule(*spawned);
 }
 

@@ -2,16 +2,12 @@
 #include <climits>
 
 #include "base/log.hpp"
+#include "base/socket_address.hpp"
 #include "verbs/failure.hpp"
 #include "verbs/link.hpp"
 
 namespace yonder::verbs {
 namespace {
-
-bool is_loopback(const SocketAddress& address) noexcept {
-  constexpr decltype(address.ip) ipv6_loopback{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
-  return address.ipv6 ? address.ip == ipv6_loopback : address.ip[0] == 127;
-}
 
 class Listener final : public device::Listener, private Client {
  public:

@@ -79,6 +79,58 @@ TEST_P(Profiled, AGrantThatIsARegistrationTakesAFewCallsAndANewKey) {
   });
 }
 
+Task<> grant_and_revoke(Connection& peer, Buffer buffer, std::size_t count, Remote& last) {
+  for (std::size_t i = 0; i < count; ++i) {
+    Grant grant = co_await peer.grant(buffer, Access::read | Access::write);
+    EXPECT_NE(grant.remote().key(), last.key());
+    last = grant.remote();
+    co_await grant.revoke();
+  }
+}
+
+TEST_P(Profiled, ARevokedWindowServesTheNextGrantAndItsOldKeyIsDead) {
+  run(
+      [](End& server) {
+        const Buffer buffer = server.zeros(page);
+        Remote last;
+        // The first 1,024 grants take turns among a few windows, so that no key repeats.
+        server.context.run(grant_and_revoke(server.peer, buffer, 1400, last));
+        const std::uint64_t before = memory_calls();
+        server.context.run(grant_and_revoke(server.peer, buffer, 300, last));
+        EXPECT_EQ(memory_calls() == before, server.peer.capabilities().private_grants);
+        server.peer.send(last.encode()).wait();
+        EXPECT_FALSE(server.peer.receive().result());
+      },
+      [](End& client) {
+        const Remote dead = Remote::decode(client.peer.receive().wait());
+        EXPECT_FALSE(client.peer.read(client.zeros(page), dead).result());
+      });
+}
+
+TEST_P(Profiled, ARevokeMayOutliveItsGrantItsConnectionAndItsContext) {
+  run([](End& server) { EXPECT_FALSE(server.peer.receive().result()); },
+      [](End& client) {
+        const Buffer buffer = client.zeros(page);
+        Grant twice = client.peer.grant(buffer, Access::write).wait();
+        Grant last = client.peer.grant(buffer, Access::write).wait();
+        int revoked = 0;
+        const auto count = [&](const Result<>& result) { revoked += result ? 1 : 0; };
+        client.context.post([&] {
+          twice.revoke().then(count);
+          twice.revoke().then(count);
+          twice = {};
+        });
+        client.serve_until([&] { return revoked == 2; });
+        EXPECT_EQ(client.peer.state(), State::connected);
+        client.context.post([&] {
+          last.revoke().then([](const Result<>&) {});
+          client.peer = {};
+          revoked = 3;
+        });
+        client.serve_until([&] { return revoked == 3; });
+      });
+}
+
 TEST_P(Profiled, RegionsHaveRelaxedOrderingOnlyIfItIsAskedFor) {
   const auto relaxed = [] {
     return (ask_profile("yonder_profile_rights_seen") & IBV_ACCESS_RELAXED_ORDERING) != 0;

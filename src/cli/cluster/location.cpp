@@ -6,11 +6,6 @@
 
 namespace yonder::cli::cluster {
 
-bool is_loopback(const SocketAddress& address) noexcept {
-  constexpr decltype(address.ip) ipv6_loopback{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
-  return address.ipv6 ? address.ip == ipv6_loopback : address.ip[0] == 127;
-}
-
 bool is_routable(const SocketAddress& address) noexcept { return !is_loopback(address) && address.scope == 0; }
 
 std::string network_identity() {

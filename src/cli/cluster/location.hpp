@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "base/socket_address.hpp"
 #include "yonder/address.hpp"
 
 namespace yonder::cli::cluster {
@@ -14,7 +15,6 @@ struct Location {
   bool spread = false;
 };
 
-bool is_loopback(const SocketAddress& address) noexcept;
 /// Neither loopback nor link-local, so it means the same on another host.
 bool is_routable(const SocketAddress& address) noexcept;
 /// The same for two processes only if they share their loopback interface.

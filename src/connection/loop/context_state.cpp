@@ -33,7 +33,7 @@ void ContextState::end() noexcept {
   while (stopping_.load() > 0) std::this_thread::yield();
   // Tasks go first, while their connections can still close in order.
   do {
-    while (!residents_.empty()) residents_.front().evict();
+    while (!dependents_.empty()) dependents_.front().on_context_end();
   } while (!take_posted().empty());
   dispatcher_->engine.flush();
   dispatcher_->finish_closes();

@@ -12,13 +12,13 @@
 namespace yonder::detail {
 
 /// What the context stops or destroys when it ends, besides its dispatcher's recipients.
-class Resident : public Hook<Resident> {
+class Dependent : public Hook<Dependent> {
  public:
   /// Must leave the list.
-  virtual void evict() noexcept = 0;
+  virtual void on_context_end() noexcept = 0;
 
  protected:
-  ~Resident() = default;
+  ~Dependent() = default;
 };
 
 /// The event loop. Handles and operations count references to it, so they stay safe after it has ended.
@@ -101,23 +101,23 @@ class ContextState final : public Mailbox {
   [[nodiscard]] bool has_ready_work() const noexcept { return !ready_.empty() || !due_.empty(); }
   void schedule(Runnable& runnable) noexcept {
     ready_.push_back(runnable);
-    nudge();
+    wake_outer_loop();
   }
   /// Something has changed that the loop must look at, so an outer loop has to call it.
-  void nudge() noexcept {
+  void wake_outer_loop() noexcept {
     if (outer_ && !is_running()) [[unlikely]]
       wake();
   }
   /// Events are normally collected only every few microseconds.
   void expect_event() noexcept {
     events_due_ = true;
-    nudge();
+    wake_outer_loop();
   }
   void set_timer(Timer& timer, Clock::time_point when) noexcept {
     timers_.set(timer, when);
-    nudge();
+    wake_outer_loop();
   }
-  void add_resident(Resident& resident) noexcept { residents_.push_back(resident); }
+  void add_dependent(Dependent& dependent) noexcept { dependents_.push_back(dependent); }
 
   /// Any thread may call these four.
   void post(Function<> function) override;
@@ -179,7 +179,7 @@ class ContextState final : public Mailbox {
   Spinner spinner_;
   List<Runnable, Runnable> ready_;
   List<Runnable, Runnable> due_;  ///< What is left of this turn.
-  List<Resident, Resident> residents_;
+  List<Dependent, Dependent> dependents_;
   Timers timers_;
   std::unique_ptr<Domain> domain_;
   std::unique_ptr<Dispatcher> dispatcher_;

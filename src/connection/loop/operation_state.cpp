@@ -85,7 +85,7 @@ void OperationState::resume_later(std::coroutine_handle<> waiter) noexcept {
   told_ = Told::coroutine;
   release = release_in_full;
   if (ended()) schedule();
-  context_->nudge();
+  context_->wake_outer_loop();
 }
 
 inline void OperationState::block() noexcept {
@@ -125,7 +125,7 @@ void OperationState::detach(CallbackRunner runner) noexcept {
   if (context_ == nullptr) return detach_without_context();
   if (context_->ended()) return discard();
   if (ended()) schedule();
-  context_->nudge();
+  context_->wake_outer_loop();
 }
 
 /// It has ended by now. With no context on this thread either, there is only this call to run the callback.

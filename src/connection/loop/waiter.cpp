@@ -18,7 +18,7 @@ void Waiter::begin() noexcept {
   enlist();
   starting_ = false;
   if (!Hook<Waiter>::linked()) return conclude();
-  if (context_ != nullptr) return context_->add_resident(*this);
+  if (context_ != nullptr) return context_->add_dependent(*this);
   wake(Error(Errc::invalid_state, "no context is running on this thread; pass the one to wait in"));
 }
 
@@ -27,7 +27,7 @@ void Waiter::wake(const std::optional<Error>& failure) noexcept {
   failure_ = failure;
   if (starting_) return;
   if (context_ == ContextState::running()) return conclude();
-  // The context cannot end meanwhile, since it would evict this waiter first.
+  // The context cannot end meanwhile, since it would end this waiter first.
   mailed_ = true;
   context_->report_stop(*this);
 }
@@ -39,7 +39,7 @@ void Waiter::interrupt(Interruption why) noexcept {
   if (why == Interruption::abandoned) on_unclaimed();
 }
 
-void Waiter::evict() noexcept {
+void Waiter::on_context_end() noexcept {
   withdraw();
   failure_ = ContextState::ended_error();
   conclude();
@@ -54,7 +54,7 @@ bool Waiter::withdraw() noexcept {
 }
 
 void Waiter::conclude() noexcept {
-  Resident::unlink();
+  Dependent::unlink();
   if (mailed_) context_->forget_stop(*this);
   failure_ ? fail(*failure_) : finish();
 }

@@ -8,7 +8,7 @@
 namespace yonder::detail {
 
 /// An operation that waits in a list which threads share, until one of them wakes it.
-class Waiter : public OperationState, public Hook<Waiter>, private Resident {
+class Waiter : public OperationState, public Hook<Waiter>, private Dependent {
  public:
   /// Any thread may call this, under the lock. It takes the waiter out of its list.
   void wake(const std::optional<Error>& failure = {}) noexcept;
@@ -23,7 +23,7 @@ class Waiter : public OperationState, public Hook<Waiter>, private Resident {
 
  private:
   void begin() noexcept final;
-  void evict() noexcept final;
+  void on_context_end() noexcept final;
   /// False if it has been woken.
   bool withdraw() noexcept;
   void conclude() noexcept;

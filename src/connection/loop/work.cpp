@@ -4,7 +4,7 @@
 
 namespace yonder::detail {
 
-class WorkState final : public OperationState, private Resident {
+class WorkState final : public OperationState, private Dependent {
  public:
   WorkState(ContextState& context, std::unique_ptr<Work> work) noexcept
       : OperationState(&context), work_(std::move(work)) {
@@ -12,21 +12,21 @@ class WorkState final : public OperationState, private Resident {
   }
 
   void conclude() noexcept {
-    Resident::unlink();
+    Dependent::unlink();
     finish();
   }
   void interrupt(Interruption why) noexcept override { stop(error_for(why)); }
 
  private:
   void begin() noexcept override {
-    context_->add_resident(*this);
+    context_->add_dependent(*this);
     try {
       work_->begin();
     } catch (...) {
       stop(current_error());
     }
   }
-  void evict() noexcept override { stop(ContextState::ended_error()); }
+  void on_context_end() noexcept override { stop(ContextState::ended_error()); }
   void stop(const Error& why) noexcept {
     set_error(why.with(work_->interrupt()));
     conclude();

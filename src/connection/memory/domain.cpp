@@ -41,58 +41,6 @@ class Share final : public detail::ValuedOperation<Grant> {
   Access access_;
 };
 
-/// No event says that a shm peer has left a copy, but it takes microseconds unless the peer is stopped. So this
-/// looks again, less and less often: from the loop if one is running, and else by sleeping.
-class Revoke final : public detail::OperationState, private detail::Resident {
- public:
-  explicit Revoke(std::shared_ptr<GrantState> grant) noexcept : OperationState(nullptr), grant_(std::move(grant)) {}
-
-  void interrupt(detail::Interruption why) noexcept override {
-    if (why != detail::Interruption::deadline) return end(error_for(why));
-    end(Error(
-        Errc::timed_out,
-        "revoke: timed out, because a stopped peer is inside the memory; the pool keeps it aside until that peer "
-        "goes on or dies"));
-  }
-
- private:
-  void begin() noexcept override {
-    if (!grant_ || grant_->try_revoke()) return finish();
-    const std::chrono::nanoseconds limit = timeout_.value_or(std::chrono::seconds(10));
-    if (context_ != nullptr) {
-      set_timeout(limit);
-      context_->add_resident(*this);
-      return look_later();
-    }
-    for (const Clock::time_point deadline = Clock::now() + limit; !grant_->try_revoke();) {
-      if (stop_token_.stop_requested()) return interrupt(detail::Interruption::stop);
-      if (Clock::now() >= deadline) return interrupt(detail::Interruption::deadline);
-      std::this_thread::sleep_for(next_pause());
-    }
-    finish();
-  }
-
-  Clock::duration next_pause() noexcept {
-    return pause_ = std::min<Clock::duration>(2 * pause_, std::chrono::milliseconds(5));
-  }
-  void look_later() noexcept { context_->set_timer(recheck_, Clock::now() + next_pause()); }
-  void look() noexcept { grant_->try_revoke() ? end({}) : look_later(); }
-  void evict() noexcept override { end(detail::ContextState::ended_error()); }
-
-  void end(const std::optional<Error>& failure) noexcept {
-    recheck_.cancel();
-    Resident::unlink();
-    failure ? fail(failure->with(Outcome::unknown)) : finish();
-  }
-
-  [[nodiscard]] std::string describe() const override { return "revoke"; }
-  [[nodiscard]] DomainState* domain() const noexcept override { return grant_ ? grant_->domain().get() : nullptr; }
-
-  std::shared_ptr<GrantState> grant_;
-  Clock::duration pause_ = std::chrono::microseconds(10);
-  Timer recheck_ = Timer::calling<&Revoke::look>(this);
-};
-
 Buffer adoption_of(std::unique_ptr<detail::Extent> extent, std::shared_ptr<DomainState> domain) {
   auto* block = new detail::Block;
   block->references = block->handles = 1;
@@ -149,7 +97,5 @@ Buffer Domain::resolve(const LocalRange& range) const {
 
 std::uint64_t Domain::trim() const noexcept { return state_->pool.trim(); }
 PoolStatistics Domain::pool_statistics() const { return state_->pool.statistics(); }
-
-Operation<> Grant::revoke() { return detail::make_operation<void, Revoke>(state_); }
 
 }  // namespace yonder

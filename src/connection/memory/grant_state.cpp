@@ -61,10 +61,19 @@ void GrantState::claim_atomics(std::uint32_t kind) {
   claims_atomics_ = true;
 }
 
-rdma::MemoryWindow& GrantState::window_for(const DeviceUse& use) {
+rdma::MemoryWindow& GrantState::window_for(const DeviceUse& use, const std::shared_ptr<SpareWindows>& spares) {
   if (!has_atomics(use)) access_ = access_ & plain_rights;
   if (allows(access_, Access::atomic)) claim_atomics(DomainState::atomic_kind(use));
-  return keys_->window.emplace(use.protection);
+  spares_ = spares;
+  if (!spares || spares->windows.empty()) return keys_->window.emplace(use.protection);
+  keys_->window = std::move(spares->windows.back());
+  spares->windows.pop_back();
+  return *keys_->window;
+}
+
+std::shared_ptr<SpareWindows> GrantState::claim_spares(const ContextState* running) noexcept {
+  std::shared_ptr<SpareWindows> spares = std::exchange(spares_, {}).lock();
+  return spares && spares->context == running && spares->connection != nullptr ? spares : nullptr;
 }
 
 /// The kind that the domain's connections have used so far; before there is any, a NIC comes first.

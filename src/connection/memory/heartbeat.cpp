@@ -8,8 +8,9 @@
 namespace yonder::detail {
 namespace {
 
-/// A tenth of the shortest keepalive that a peer may have.
-constexpr std::chrono::milliseconds period{50};
+/// A tenth of the shortest keepalive that a peer may have. All processes beat on the same grid, so that the kernel
+/// wakes them with one interrupt.
+using Beat = std::chrono::duration<std::int64_t, std::ratio<1, 20>>;
 
 }  // namespace
 
@@ -17,7 +18,8 @@ Heartbeat::Heartbeat(const DeviceUse& soft) : word_(soft.protection, 8, Access::
   beat();
   thread_ = start_thread("yonder-beat", [this] {
     std::unique_lock lock(mutex_);
-    while (!ended_.wait_for(lock, period, [&] { return ending_; })) beat();
+    while (!ended_.wait_until(lock, std::chrono::floor<Beat>(Clock::now()) + Beat(1), [&] { return ending_; }))
+      beat();
   });
 }
 

@@ -78,6 +78,7 @@ struct Header {
   std::uint8_t acknowledged = 0;  ///< Further rendezvous whose message the sender has finished reading.
   std::uint16_t credits = 0;
 
+  static constexpr bool is_notice(std::uint32_t word) noexcept { return (word & notice_bit) != 0; }
   /// The encoding, as it lies in memory.
   [[nodiscard, gnu::always_inline]] std::uint32_t as_word() const noexcept {
     const std::uint32_t word =

@@ -64,7 +64,7 @@ bool Inbox::take_into_pool(Receive& receive, std::size_t size) noexcept {
     if (!accept(receive, found)) return false;
     // The peer could change the size between the two looks.
     Internals::fill(receive.message, found.size == size ? std::move(bytes) : bytes.slice(0, found.size),
-                    is_notice(found));
+                    managed::Header::is_notice(found.prefix));
     return true;
   } catch (const std::exception&) {
     return false;  // The receive meets the shortage again when it waits its turn, and reports it.
@@ -114,7 +114,7 @@ void Inbox::on_completion(const rdma::Completion& completion) noexcept {
   const bool message = (header & managed::Header::kind_bits & ~managed::Header::notice_bit) == 0;
   if (message && length >= header_size_ && size <= largest_message_ && !arrivals_.full() && !peer_ended_)
       [[likely]] {
-    arrivals_.push() = {size, slot, false, (header & managed::Header::notice_bit) != 0};
+    arrivals_.push() = {size, slot, false, managed::Header::is_notice(header)};
     ++statistics_.receive_queue;
     if ((header & ~managed::Header::kind_bits) != 0 && !take_returns(header)) return;
   } else if (message || !take_protocol_send(slot, length)) {

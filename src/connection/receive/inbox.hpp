@@ -35,7 +35,7 @@ class Inbox {
     if constexpr (Where == Receive::Into::message) {
       found = look({Internals::fill(receive.message, 0, false), Internals::message_room});
       if (found.status == device::Received::Status::too_long) return take_into_pool(receive, found.size);
-      Internals::fill(receive.message, found.size, is_notice(found));
+      Internals::fill(receive.message, found.size, managed::Header::is_notice(found.prefix));
     } else if (CopyGuard guard(Where == Receive::Into::adopted ? receive.block : nullptr); guard.live()) {
       found = look(receive.room);
     }
@@ -77,9 +77,6 @@ class Inbox {
     bool streamed = false;
   };
 
-  static bool is_notice(const device::Received& found) noexcept {
-    return (found.prefix & managed::Header::notice_bit) != 0;
-  }
   [[gnu::always_inline]] device::Received look(std::span<std::byte> room) noexcept {
     // An answer, or the next of a stream, comes sooner than a turn of the loop would show it.
     const bool patient = patience_.would_wait() && !context_.has_ready_work() && context_.spinning_pays();

@@ -152,6 +152,9 @@ Outbox::Progress Outbox::advance_step(Transfer& transfer, Step& step) {
                 Internals::state(transfer.grant)->access());
     Internals::remote(transfer.grant) = {address_of(step.data), step.size, transfer.window->remote_key()};
     finish_step(transfer);
+  } else if (step.opcode == Opcode::invalidate) {
+    queue_.invalidate(&transfer, *transfer.window, {});
+    finish_step(transfer);
   } else if (!takes_whole(step.opcode, step.size)) {
     if (send) return submit_large(transfer, step);
     submit_chunk(transfer, step);
@@ -311,7 +314,7 @@ void Outbox::on_window_overdue() noexcept {
 void Outbox::submit_streamed(Transfer& transfer, const Step& step) {
   std::array<std::byte, managed::streamed_body_size> body{};
   Writer(body.data()).put<body.size()>(step.size);
-  const bool notice = (step.prefix & managed::Header::notice_bit) != 0;
+  const bool notice = managed::Header::is_notice(step.prefix);
   std::array<Step, 2> steps{
       protocol_step(FlowControl::bare_header(managed::Type::streamed, notice), body, step.flags.fenced)};
   std::uint64_t address = device::stream_start + flow_.on_streamed(step.size);
@@ -319,8 +322,8 @@ void Outbox::submit_streamed(Transfer& transfer, const Step& step) {
   for (const Step& piece : memory_of(step)) {
     Step& write = steps[1] = piece;
     write.opcode = Opcode::write;
-    write.flags = {.unconfirmed = true, .registered = true};
-    write.local_key = static_cast<std::uint32_t>(block_of(piece)->extent->known_key(memory_.device.number));
+    write.flags = {.unconfirmed = true};
+    add_key(write, Opcode::write, *block_of(piece), memory_.device.number);
     write.remote_key = device::stream_key;
     write.remote_address = std::exchange(address, address + piece.size);
     const CopyGuard guard(block_of(piece));
@@ -353,7 +356,7 @@ Outbox::Progress Outbox::submit_rendezvous(Transfer& transfer, const Step& step)
   std::array<std::byte, managed::Rendezvous::encoded_size> body{};
   rendezvous_.open(transfer, step).encode(body.data());
   flow_.on_announced();
-  const bool notice = (step.prefix & managed::Header::notice_bit) != 0;
+  const bool notice = managed::Header::is_notice(step.prefix);
   transfer.offset = 0;
   finish_step(transfer);
   submit_protocol(FlowControl::bare_header(managed::Type::rendezvous, notice), body, step.flags.fenced);

@@ -84,6 +84,8 @@ class Outbox final : private Runnable {
   [[nodiscard]] bool quiet() const noexcept {
     return queue_.empty() && rendezvous_.empty() && backlog_.size() == 0;
   }
+  /// Whether a request would be posted within the call, and behind none that a transfer waits for.
+  [[nodiscard]] bool idle() const noexcept { return clear_ && queue_.has_room() && !queue_.has_user_work(); }
   /// Grows with each request that completes.
   [[nodiscard]] std::uint64_t progress() const noexcept { return queue_.completed(); }
 

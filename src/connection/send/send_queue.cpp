@@ -19,7 +19,8 @@ void SendQueue::connect(device::DataPath& path) noexcept {
 
 bool SendQueue::has_user_work() const noexcept {
   for (std::size_t place = 0; place < slots_.size(); ++place) {
-    if (transfer_at(place) != nullptr && !transfer_at(place)->internal()) return true;
+    const Transfer* transfer = transfer_at(place);
+    if (transfer != nullptr && !transfer->internal() && !transfer->invalidates()) return true;
   }
   return false;
 }

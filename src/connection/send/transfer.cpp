@@ -182,10 +182,15 @@ void Transfer::add_grant(const Buffer& buffer, Access access) noexcept {
   checked([&] {
     auto state = std::make_shared<GrantState>(connection->memory.domain, buffer, access);
     if (buffer.empty()) return;
-    window = &state->window_for(connection->memory.device);
+    window = &state->window_for(connection->memory.device, connection->spare_windows);
     Internals::state(grant) = std::move(state);
     add(Opcode::bind, {}, buffer, false);
   });
+}
+
+void Transfer::add_invalidate(rdma::MemoryWindow& bound) noexcept {
+  window = &bound;
+  steps.put(Opcode::invalidate, {}, nullptr, 0);
 }
 
 template <Opcode Which>
@@ -289,8 +294,8 @@ void Transfer::interrupt(Interruption why) noexcept {
 void Transfer::tell_timed() noexcept { connection->tell_timed(*this); }
 
 std::string Transfer::describe() const {
-  constexpr std::array<std::string_view, 6> names{"send to",   "write to",  "read from",
-                                                  "atomic on", "atomic on", "grant to"};
+  constexpr std::array<std::string_view, 7> names{"send to",   "write to", "read from", "atomic on",
+                                                  "atomic on", "grant to", "revoke on"};
   return fmt::format("{} {}", steps.size() == 0 ? "batch for" : names.at(static_cast<std::size_t>(steps[0].opcode)),
                      connection->name);
 }
@@ -312,9 +317,9 @@ void Transfer::release_single(Pending* pending) noexcept {
 void Transfer::dispose() noexcept {
   if (value != &word) {
     grant = {};
-    window = nullptr;
     value = &word;
   }
+  window = nullptr;
   if (!gathered.empty()) gathered = {};
   offset = listed = 0;
   observer_ = nullptr;

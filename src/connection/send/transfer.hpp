@@ -32,6 +32,10 @@ class Transfer final : public OperationState, public Hook<Writing> {
   void add_send(std::span<const Buffer> pieces) noexcept;
   void add_send(Bytes message, bool notice = false, TransferOptions options = {}) noexcept;
   void add_grant(const Buffer& buffer, Access access) noexcept;
+  void add_invalidate(rdma::MemoryWindow& bound) noexcept;
+  [[nodiscard]] bool invalidates() const noexcept {
+    return window != nullptr && steps.size() == 1 && steps[0].opcode == rdma::Opcode::invalidate;
+  }
 
   std::byte* word_bytes() noexcept { return reinterpret_cast<std::byte*>(&word); }
   static bool is_word(const Remote& remote) noexcept { return remote.size() >= 8 && remote.address() % 8 == 0; }

@@ -127,7 +127,7 @@ void ListenerState::listen(const Address& wanted) {
     }
   }
   std::sort(transports.begin(), transports.end());
-  context_.nudge();
+  context_.wake_outer_loop();
 }
 
 void ListenerState::listen_on(Transport transport, const std::vector<SocketAddress>& hosts) {

@@ -82,8 +82,13 @@ std::vector<std::byte> Settings::checked_private_data(std::span<const std::byte>
 /// A NIC pins its receives. A rendezvous crosses the link four times, so at 100 Gbit/s and 3 µs it takes 150 KB in
 /// flight to keep the link busy. A window of 80 allows 20 of them, each above 8 KiB. Under a low locked-memory
 /// limit, the number of connections matters more.
-ReceivePlan plan_receives(const ConnectionOptions& options, Transport transport) noexcept {
+ReceivePlan plan_receives(const ConnectionOptions& options, Transport transport,
+                          const SocketAddress& peer) noexcept {
   if (options.receive_size != 0) return {options.receive_depth, options.receive_size};
+  // A link to another host may be long. Receives cost memory only once they are used.
+  if (transport == Transport::iwarp && options.mode == Mode::managed && !is_loopback(peer) &&
+      options.receive_depth == ConnectionOptions().receive_depth)
+    return {2 * options.receive_depth, 8 << 10};
   if (transport != Transport::verbs) return {options.receive_depth, 8 << 10};
   if (locked_memory_limit() >= 1 << 30) return {std::min(options.receive_depth, 80U), 8 << 10};
   return {std::min(options.receive_depth, 20U), options.mode == Mode::managed ? 2U << 10 : 8U << 10};

@@ -27,6 +27,7 @@ struct ReceivePlan {
 };
 
 /// The receives of a connection, with the transport's defaults filled in.
-ReceivePlan plan_receives(const ConnectionOptions& options, Transport transport) noexcept;
+ReceivePlan plan_receives(const ConnectionOptions& options, Transport transport,
+                          const SocketAddress& peer) noexcept;
 
 }  // namespace yonder::detail

@@ -94,9 +94,9 @@ void ConnectionCounters::set_tick(Clock::time_point now) noexcept {
 }
 
 void ConnectionCounters::on_tick() noexcept {
-  operations.hurry();
-  context_.samplers.callbacks.hurry();
-  context_.samplers.completions.hurry();
+  operations.sample_next();
+  context_.samplers.callbacks.sample_next();
+  context_.samplers.completions.sample_next();
   const std::uint64_t bytes = bytes_out() + bytes_in();
   if (bytes == bytes_at_tick_ && waiting == 0) {
     awake_ = false;

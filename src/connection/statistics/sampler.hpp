@@ -25,7 +25,7 @@ class Countdown {
   /// For an event that will ask again.
   void pass_over_one() noexcept { ++left_; }
   /// Events may have become rare, and a long gap would then take hours.
-  void hurry() noexcept { gap_ = left_ = 1; }
+  void sample_next() noexcept { gap_ = left_ = 1; }
 
  private:
   std::uint32_t left_ = 1;

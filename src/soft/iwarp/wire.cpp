@@ -59,6 +59,7 @@ void Wire::on_ready(std::uint32_t events) noexcept {
   if ((events & EPOLLOUT) != 0) {
     congested_ = false;
     output_pending_ = true;
+    reactor_.expect_work();
     update_watch();
   }
   if ((events & ~EPOLLOUT) != 0) {
@@ -222,10 +223,11 @@ void Wire::on_sends_posted() noexcept {
   const Requester& requester = rdmap_.requester();
   if (requester.in_flight() >= least_backlog && requester.next() != nullptr && reactor_.has_standby() &&
       requester.next()->local.length >= least_streamed) {
-    return;
+    return reactor_.expect_work();
   }
   // The first post of a turn goes at once, for latency. The others go together at its end.
   if (!reactor_.coalesces() || !std::exchange(sent_this_turn_, true)) transmit();
+  if (output_pending_ || congested_ || !pair_.sends().empty()) reactor_.expect_work();
 }
 
 inline bool Wire::copy(const device::Step& step) noexcept {
@@ -245,8 +247,13 @@ device::Submitted Wire::submit(std::span<const device::Step> steps, std::uint64_
   std::uint32_t done = 0;
   while (done < steps.size() && pair_.sends().empty() && is_for_copying(done) && copy(steps[done])) ++done;
   const std::uint32_t posted = done < steps.size() ? pair_.post_steps(steps.subspan(done), first_id) : 0;
-  if (done > 0 && posted == 0 && pair_.ready())
-    steps[done - 1].flags.deferrable&& reactor_.coalesces() ? activate() : on_sends_posted();
+  if (done == 0 || posted > 0 || !pair_.ready()) return {done, posted};
+  if (steps[done - 1].flags.deferrable && reactor_.coalesces()) {
+    activate();
+    reactor_.expect_work();
+  } else {
+    on_sends_posted();
+  }
   return {done, posted};
 }
 

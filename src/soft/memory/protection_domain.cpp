@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/errors.hpp"
+#include "soft/progress/standby.hpp"
 #include "soft/setup/port.hpp"
 
 namespace yonder::soft {
@@ -11,6 +12,12 @@ namespace {
 
 bool lets_peers_change(std::uint64_t rights) noexcept {
   return (static_cast<Access>(rights) & (Access::write | Access::atomic)) != Access::none;
+}
+
+void note_key(Access access) {
+  if ((access & (Access::read | Access::write | Access::atomic)) != Access::none &&
+      !allows(access, device::internal_key))
+    StandbyThread::expect_accesses();
 }
 
 Descriptor key_file_or_cause(std::optional<Error>& cause) {
@@ -78,6 +85,7 @@ class ProtectionDomain::Region final : public device::Region {
   Region(std::shared_ptr<ProtectionDomain> owner, std::shared_ptr<Arena::Segment> segment,
          std::span<std::byte> memory, Access access, std::uint64_t start)
       : domain(std::move(owner)), segment_(std::move(segment)) {
+    note_key(access);
     bytes = memory;
     address = start;
     fields = {start, memory.size(), address_of(memory.data()), static_cast<std::uint64_t>(access)};
@@ -202,6 +210,7 @@ void ProtectionDomain::bind(device::Window& any_window, device::Region& any_regi
                             Access access, const KeyUser& user) {
   auto& window = static_cast<Window&>(any_window);
   auto& region = static_cast<Region&>(any_region);
+  note_key(access);
   KeyFields fields = region.fields;
   const std::uint64_t offset = slice.empty() ? 0 : address_of(slice.data()) - fields.host;
   fields.address += offset;

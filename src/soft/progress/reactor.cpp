@@ -72,7 +72,7 @@ Reactor::Reactor(const rdma::EngineOptions& options)
       has_standby_(options.standby != Standby::off),
       coalesces_(options.coalesce && has_standby_),
       descriptors_{epoll_.get(), signal_.get()},
-      standby_(*this, options.standby) {
+      standby_(*this, options.standby, options.coalesce) {
   epoll_.add(alarm_.get(), EPOLLIN, &alarm_);
   // Registering takes tens of milliseconds once the process has a second thread.
   has_barrier(Reach::host);

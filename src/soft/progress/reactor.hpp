@@ -106,7 +106,12 @@ class Reactor {
   void set_standby_asleep(bool asleep) noexcept;
 
   /// The application may be about to sleep on a completion channel.
-  void expect_sleeper() noexcept { standby_.request_service(); }
+  void expect_sleeper() noexcept {
+    standby_.expect_work();
+    standby_.request_service();
+  }
+  /// Something is held back or under way, which the standby thread must soon finish if the application leaves.
+  void expect_work() noexcept { standby_.expect_work(); }
   /// Set whenever a peer writes to this process's memory through a wire. The standby thread clears it.
   [[nodiscard]] bool& written() noexcept { return written_; }
 

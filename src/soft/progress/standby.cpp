@@ -2,7 +2,10 @@
 
 #include <poll.h>
 
+#include <set>
+
 #include "base/log.hpp"
+#include "base/per_process.hpp"
 #include "base/spinner.hpp"
 #include "base/thread.hpp"
 #include "soft/progress/reactor.hpp"
@@ -10,13 +13,10 @@
 namespace yonder::soft {
 namespace {
 
-/// A takeover comes at most this long after the application's last turn.
-constexpr std::chrono::microseconds longest_absence{2000};
 /// The timers of all processes expire on this grid. The kernel reprograms the hardware timer whenever its earliest
 /// expiry changes, which costs microseconds in a virtual machine, and equal expiries spare most of that.
 using Grid = std::chrono::duration<std::int64_t, std::ratio<1, 2000>>;
-/// In rough nanoseconds. A sleep this long probably outlasts the timer.
-constexpr std::uint64_t long_sleep = 1'800'000;
+constexpr std::uint32_t idle_sleeps_to_relax = 4;
 /// In rough nanoseconds. A peer pays more than this to wake a thread.
 constexpr std::uint64_t longest_spin = 30'000;
 /// It polls only after this many turns with no sign of the application. That may be waiting for the core, and the
@@ -27,11 +27,29 @@ constexpr int lone_turns_to_spin = 16;
 constexpr int most_turns_left = 64;
 constexpr int turns_per_write = 8;
 
-Clock::time_point takeover_time() noexcept { return std::chrono::floor<Grid>(Clock::now() + longest_absence); }
-
 }  // namespace
 
+struct StandbyThread::All {
+  std::atomic<bool> accessed = false;
+  std::mutex mutex;
+  std::set<StandbyThread*> threads;
+};
+
+StandbyThread::StandbyThread(Reactor& reactor, Standby mode, bool may_relax)
+    : reactor_(reactor),
+      mode_(mode),
+      may_relax_(may_relax && mode != Standby::off && mode != Standby::always),
+      all_(per_process<All>()),
+      requested_(mode == Standby::always) {
+  const std::lock_guard lock(all_.mutex);
+  all_.threads.insert(this);
+}
+
 StandbyThread::~StandbyThread() {
+  {
+    const std::lock_guard lock(all_.mutex);
+    all_.threads.erase(this);
+  }
   if (!thread_.joinable()) return;
   ending_.store(true);
   wake();
@@ -44,7 +62,25 @@ void StandbyThread::start() {
 
 void StandbyThread::postpone_takeover(std::uint64_t now) noexcept {
   postponed_at_ = now;
-  if (mode_ != Standby::off) alarm_.set(takeover_time());
+  if (mode_ != Standby::off) set_timer();
+}
+
+void StandbyThread::set_timer() const noexcept {
+  for (std::uint64_t used = 0; used != short_interval && used != interval();) {
+    used = interval();
+    alarm_.set(std::chrono::floor<Grid>(Clock::now() + 2 * std::chrono::nanoseconds(used)));
+  }
+}
+
+void StandbyThread::shorten_timer() noexcept {
+  if (interval_.exchange(short_interval) != short_interval) set_timer();
+}
+
+void StandbyThread::expect_accesses() {
+  All& all = per_process<All>();
+  if (all.accessed.load() || all.accessed.exchange(true)) return;
+  const std::lock_guard lock(all.mutex);
+  for (StandbyThread* thread : all.threads) thread->shorten_timer();
 }
 
 void StandbyThread::application_sleeps(std::uint64_t now) noexcept {
@@ -58,7 +94,12 @@ void StandbyThread::application_sleeps(std::uint64_t now) noexcept {
 }
 
 void StandbyThread::application_wakes(std::uint64_t now) noexcept {
-  if (application_asleep_.exchange(false)) sleeps_long_ = now - asleep_since_ >= long_sleep;
+  if (application_asleep_.exchange(false)) sleeps_long_ = now - asleep_since_ >= interval() / 5 * 9;
+  if (may_relax_ && ++idle_sleeps_ == idle_sleeps_to_relax && !all_.accessed.load()) {
+    interval_.store(long_interval);
+    if (all_.accessed.load()) interval_.store(short_interval);
+    postponed_at_ = 0;
+  }
   if (parked_.load() && parked_.exchange(false)) postpone_takeover(now);
   note_turn(now);
 }
@@ -85,7 +126,7 @@ void StandbyThread::run() noexcept {
 }
 
 bool StandbyThread::application_is_away() noexcept {
-  alarm_.set(takeover_time());
+  set_timer();
   while (sleep(alarm_.get()) && !ending_.load()) {
     // Before `parked_` is set, so as not to undo the alarm of an application that wakes.
     alarm_.set({});

@@ -234,6 +234,7 @@ device::StreamReader* QueuePair::open_stream(const device::StreamSetup& setup) {
 
 bool QueuePair::read_stream(const rdma::Piece& into) noexcept {
   const BiasedLock::Guard guard(lock_);
+  reactor_->expect_work();
   if (stream_->begin_read(into)) return true;
   if (stream_->has_lost_read()) stop_for_local_memory({});
   inside_read_stream_ = true;
@@ -283,6 +284,7 @@ bool QueuePair::bind(device::Window& window, device::Region& region, std::span<s
   const BiasedLock::Guard guard(lock_);
   if (state_ < State::ready || type == rdma::QueuePairType::datagram)
     throw Error(Errc::invalid_state, "a window can be bound only once connected");
+  reactor_->expect_work();
   domain_->bind(window, region, slice, access,
                 {serial_, reactor_->shared_lock(), wire_ ? wire_->peer_writer() : std::weak_ptr<PeerWriter>()});
   return true;

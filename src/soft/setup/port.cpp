@@ -22,11 +22,6 @@ std::string default_interface() {
   return {};
 }
 
-bool is_loopback(const SocketAddress& address) noexcept {
-  return address.ipv6 ? address.ip == decltype(address.ip){0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}
-                      : address.ip[0] == 127;
-}
-
 std::vector<rdma::GidEntry> host_addresses() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw system_error("cannot list the host's addresses");

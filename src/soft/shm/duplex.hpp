@@ -17,13 +17,11 @@ class Duplex {
     std::uint16_t number;  ///< Otherwise, that of our request.
   };
 
-  /// `lazy`: the fence that makes a wake-up certain may wait for `flush`, since a standby thread ensures one.
-  Duplex(std::shared_ptr<Session> session, bool lazy) noexcept
+  explicit Duplex(std::shared_ptr<Session> session) noexcept
       : writer(session->out),
         reader(session->in),
         out(session->out),
         in(session->in),
-        lazy_(lazy),
         session_(std::move(session)) {}
 
   [[nodiscard]] const std::shared_ptr<Session>& session() const noexcept { return session_; }
@@ -49,7 +47,7 @@ class Duplex {
 
   /// The lanes have changed in a way that a peer sleeping with `wish` cares about.
   [[gnu::always_inline]] void announce_change(std::uint32_t wish) noexcept {
-    if (note_change(wish) || !lazy_) [[unlikely]]
+    if (note_change(wish) || !lazy) [[unlikely]]
       flush();
   }
   /// The first half of that, which makes no call. True if `flush` has to follow, even where it is lazy.
@@ -57,7 +55,6 @@ class Duplex {
     unannounced_ |= wish;
     return (in.sleeps.load(std::memory_order_relaxed) & wish) != 0;
   }
-  [[nodiscard]] bool lazy() const noexcept { return lazy_; }
   [[nodiscard]] bool has_unannounced(std::uint32_t wishes = ~0U) const noexcept {
     return (unannounced_ & wishes) != 0;
   }
@@ -104,11 +101,12 @@ class Duplex {
   Lane& out;
   Lane& in;
   bool out_of_room = false;  ///< Something waits for room in the lane.
+  /// The fence that makes a wake-up certain may wait for `flush`, since a standby thread ensures one.
+  bool lazy = false;
 
  private:
   static constexpr std::uint32_t own_request = 2;
 
-  const bool lazy_;
   bool asleep_ = false;
   bool hung_up_ = false;
   std::uint32_t unannounced_ = 0;

@@ -11,6 +11,7 @@ constexpr std::size_t most_beside_messages = 16 << 10;
 constexpr unsigned polls_before_flush = 512;
 constexpr unsigned patient_polls = 2048;
 constexpr std::uint32_t cells_to_prefetch = 8;
+constexpr unsigned most_eager_uses = 8;
 
 bool is_small(const device::Step& send) noexcept { return send.flags.prefixed && send.size <= room_after_prefix; }
 
@@ -21,7 +22,7 @@ Wire::Wire(QueuePair& pair, std::shared_ptr<Session> session, PeerMemory peer, s
     : soft::Wire(pair.reactor()),
       pair_(pair),
       lock_(reactor_.lock()),
-      duplex_(std::move(session), reactor_.has_standby()),
+      duplex_(std::move(session)),
       direct_(std::move(peer), duplex_, peer_number, light),
       requester_(pair, duplex_, direct_),
       responder_(pair, duplex_, direct_.peer, requester_) {
@@ -57,9 +58,17 @@ template <class Answer>
   return answer;
 }
 
+/// A call or two between sleeps pay for their fences, and so need no standby thread.
+void Wire::count_use() noexcept {
+  if (duplex_.lazy || !reactor_.has_standby() || ++uses_since_sleep_ <= most_eager_uses) return;
+  duplex_.lazy = true;
+  reactor_.expect_work();
+}
+
 void Wire::open_fast_path() noexcept {
+  count_use();
   fast_path_.store(
-      lock_.has_fast_path() && direct_.light() && duplex_.lazy() && pair_.sends().empty() && !duplex_.hung_up(),
+      lock_.has_fast_path() && direct_.light() && duplex_.lazy && pair_.sends().empty() && !duplex_.hung_up(),
       std::memory_order_relaxed);
 }
 
@@ -225,6 +234,7 @@ bool Wire::poll() noexcept {
     std::size_t moved = 0;
     worked = records_per_poll_ == 0 || responder_.receive(records_per_poll_, turn_budget(), moved);
     note_moved(moved);
+    count_use();
     if (worked) records_per_poll_ = std::min(2 * records_per_poll_ + 1, most_per_poll);
   }
   if (responder_.has_work() || requester_.has_work()) worked = transmit() || worked;
@@ -235,6 +245,7 @@ bool Wire::poll() noexcept {
 
 /// Responses and requests take turns.
 bool Wire::transmit() noexcept {
+  reactor_.expect_work();
   duplex_.out_of_room = false;
   bool worked = false;
   const std::size_t budget = turn_budget();
@@ -254,9 +265,10 @@ bool Wire::park() noexcept {
   direct_.peer.drop_freed();
   close_fast_path();
   duplex_.go_to_sleep();
-  if (!poll()) return true;
-  duplex_.wake_up();
-  return false;
+  if (poll()) return duplex_.wake_up(), false;
+  duplex_.lazy = false;
+  uses_since_sleep_ = 0;
+  return true;
 }
 
 void Wire::on_sends_posted() noexcept {

@@ -48,6 +48,7 @@ class Wire final : public soft::Wire {
   Answer leave_fast_path(Answer answer, std::uint32_t wish = 0) noexcept;
   template <class Answer>
   Answer flush_and_leave(Answer answer) noexcept;
+  void count_use() noexcept;
   void open_fast_path() noexcept;
   void close_fast_path() noexcept { fast_path_.store(false, std::memory_order_relaxed); }
   template <rdma::Opcode Which>
@@ -73,6 +74,7 @@ class Wire final : public soft::Wire {
   /// The wire is active and awake, has no posted request, and needs no fence. Atomic only because a lock that has
   /// no fast path does not guard it.
   std::atomic<bool> fast_path_ = false;
+  unsigned uses_since_sleep_ = 0;
   bool sent_last_ = false;            ///< Of the Sends that went and came within a call.
   std::size_t moved_since_poll_ = 0;  ///< The bytes of `transmit`.
   DirectAccess direct_;

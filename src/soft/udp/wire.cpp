@@ -60,6 +60,7 @@ bool Wire::transmit() noexcept {
 void Wire::on_sends_posted() noexcept {
   activate();
   // The first post of a turn goes at once, for latency. The others go together, at its end or as a full batch.
+  reactor_.expect_work();
   if (reactor_.coalesces() && std::exchange(sent_this_turn_, true) && pair_.sends().size() < Batch::size) return;
   while (transmit()) {
   }
@@ -82,6 +83,7 @@ void Wire::Socket::update_watch() noexcept {
 }
 
 void Wire::Socket::on_ready(std::uint32_t events) noexcept {
+  reactor_.expect_work();
   if ((events & EPOLLOUT) != 0) {
     wire_.sender_.congested = false;
     wire_.on_sends_posted();

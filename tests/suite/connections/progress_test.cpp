@@ -129,6 +129,35 @@ TEST_P(StandbyThreads, ThatAlwaysWaitCutIntoBurstsOfSmallOperations) {
   run(bursts, bursts);
 }
 
+TEST_P(StandbyThreads, ServeWhatIsSharedAndSentAfterARunOfSleepingCalls) {
+  settings.context.spin = {};
+  static constexpr int calls = 20;
+  run(
+      [](End& server) {
+        for (int i = 0; i < calls; ++i) server.peer.send(server.peer.receive().wait().bytes()).wait();
+        const Buffer memory = server.pattern(page, 1);
+        const Grant grant = server.domain.share(memory, Access::read).wait();
+        server.context.post([&] {
+          // The second is held back for the end of the turn.
+          server.peer.send("first").then([](const Result<>&) {});
+          server.peer.send(grant.remote().encode()).then([](const Result<>&) {});
+          sleep_until("read");
+        });
+        server.serve_until("read");
+      },
+      [](End& client) {
+        for (int i = 0; i < calls; ++i) {
+          client.peer.send("call").wait();
+          client.peer.receive().wait();
+        }
+        client.peer.receive().wait();
+        const Buffer into = client.zeros(page);
+        client.peer.read(into, Remote::decode(client.peer.receive().wait())).wait();
+        EXPECT_TRUE(has_pattern(into.bytes(), 1));
+        announce("read");
+      });
+}
+
 TEST_P(StandbyThreads, SendWhatAnAbsentInitiatorHasStarted) {
   run(
       [](End& server) {
