@@ -1,7 +1,7 @@
 """Runs clang-tidy on the given files, for scripts/lint: tidy.py BUILD_DIR FILE...
 
-Most of its time goes to the standard headers, so the files of a folder are checked as one unit. A unit that does
-not compile, perhaps because two files have a private name in common, is split.
+Most of its time goes to the standard headers, so each part, such as all of src/soft, is checked as one unit. A
+unit that does not compile, perhaps because two files have a private name in common, is split.
 """
 
 import os
@@ -11,8 +11,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+SOURCE = Path(__file__).resolve().parents[1]
 # The tests' build puts this before each of their files.
-TEST_PRELUDE = Path(__file__).resolve().parents[1] / "tests/support/precompiled.hpp"
+TEST_PRELUDE = SOURCE / "tests/support/precompiled.hpp"
 
 
 def check(build: str, files: list[Path]) -> bool:
@@ -43,7 +44,8 @@ def main(build: str, *names: str) -> bool:
     units: dict[Path, list[Path]] = {}
     for path in (Path(name).resolve() for name in names):
         is_program = re.search(r"\bint (main|LLVMFuzzerTestOneInput)\(", path.read_text())
-        units.setdefault(path if is_program else path.parent, []).append(path)
+        part = SOURCE.joinpath(*path.parent.relative_to(SOURCE).parts[:2])
+        units.setdefault(path if is_program else part, []).append(path)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return all(list(pool.map(lambda files: check(build, files), sorted(units.values(), key=len, reverse=True))))
 

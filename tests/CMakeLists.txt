@@ -62,6 +62,10 @@ include(../cmake/fuzz.cmake)
 include(cli/python_tests.cmake)
 
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+if(YONDER_SANITIZE MATCHES thread)
+  # These commands have one thread of their own.
+  list(FILTER lists EXCLUDE REGEX "/(cli|cluster|tools)/CMakeLists\\.txt$")
+endif()
 foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)
   add_subdirectory(${folder})

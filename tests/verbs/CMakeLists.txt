@@ -23,7 +23,12 @@ if(YONDER_TOOLS AND NOT YONDER_SANITIZE MATCHES thread)
   target_compile_options(yonder_profiles PRIVATE -O1)
   target_include_directories(yonder_profiles PRIVATE ${yonder_verbs_INCLUDE_DIRS})
   target_link_options(yonder_profiles PRIVATE LINKER:-soname,libmlx5.so.1)
-  foreach(profile mlx5 irdma_roce irdma_iwarp bnxt_re cxgb4 faulty)
+  set(profiles mlx5 irdma_iwarp bnxt_re faulty)
+  # These two mostly combine the traits of the others, and a sanitizer makes each run long.
+  if(NOT YONDER_SANITIZE)
+    list(APPEND profiles irdma_roce cxgb4)
+  endif()
+  foreach(profile IN LISTS profiles)
     add_test(NAME profile.${profile}
       COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/profiles_test.py ${profile})
     set_tests_properties(profile.${profile} PROPERTIES ENVIRONMENT
