@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(yonder VERSION 0.1.0 DESCRIPTION "RDMA on a NIC, over shared memory and over TCP" LANGUAGES CXX)
+project(yonder VERSION 0.2.0 DESCRIPTION "RDMA on a NIC, over shared memory and over TCP" LANGUAGES CXX)
 
 option(YONDER_VERBS "Build the verbs transport, on rdma-core" ON)
 option(YONDER_TOOLS "Build the yonder command, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})

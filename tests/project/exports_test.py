@@ -27,7 +27,7 @@ class Exports(CommandTest):
             self.assertIn(next(part for part in name[1].split("::") if part not in NAMESPACES), public, line)
 
     def test_it_has_a_soname(self):
-        self.assertIn("[libyonder.so.0.1]", self.succeed("readelf", "--dynamic", LIBRARY))
+        self.assertIn("[libyonder.so.0.2]", self.succeed("readelf", "--dynamic", LIBRARY))
 
     def test_the_reference_names_each_public_class_and_function(self):
         reference = set(re.findall(r"\w+", " ".join(re.findall("`([^`]*)`", (SOURCE / "docs/api.md").read_text()))))

@@ -39,7 +39,7 @@ class Package(CommandTest):
         libraries = self.build_and_run(
             "-DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON"
         )
-        self.assertRegex(libraries, f"libyonder.so.0.1 => {self.prefix}/")
+        self.assertRegex(libraries, f"libyonder.so.0.2 => {self.prefix}/")
 
     def test_the_static_library_brings_its_dependencies(self):
         self.assertNotIn("libyonder", self.build_and_run("-DSTATIC=ON"))
