@@ -21,6 +21,9 @@ nb::object to_python(const Home& home, Connection connection);
 nb::dict to_python(const Statistics& statistics);
 nb::dict to_python(const PoolStatistics& statistics);
 
+/// Throws a TypeError for anything else.
+Remote remote_of(nb::handle object);
+
 /// `Connection::grant`, or without a connection `Domain::share`.
 PendingJob make_grant(const Home& home, nb::object owner, Connection* connection, nb::handle memory, int access);
 

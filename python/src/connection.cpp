@@ -120,18 +120,17 @@ class Peer {
             std::make_unique<ReceiveInto>(shared_->messages, connection(), region_of({into, Use::destination}))};
   }
 
-  PendingJob write(nb::handle source, const Remote& to, nb::handle notice, bool fenced, bool unconfirmed) {
-    return job([this, from = region_of({source, Use::source}), to, text = notice_of(notice),
+  PendingJob write(nb::handle source, nb::handle remote, nb::handle notice, bool fenced, bool unconfirmed) {
+    return job([this, to = remote_of(remote), from = region_of({source, Use::source}), text = notice_of(notice),
                 options = TransferOptions{fenced, unconfirmed}](Context&) {
       return text ? connection().write(from.buffer, to, text->bytes(), options)
                   : connection().write(from.buffer, to, options);
     });
   }
 
-  PendingJob read(nb::handle destination, const Remote& from, bool fenced) {
-    return job([this, into = region_of({destination, Use::destination}), from, fenced](Context&) {
-      return connection().read(into.buffer, from, {.fenced = fenced});
-    });
+  PendingJob read(nb::handle destination, nb::handle remote, bool fenced) {
+    return job([this, from = remote_of(remote), into = region_of({destination, Use::destination}),
+                fenced](Context&) { return connection().read(into.buffer, from, {.fenced = fenced}); });
   }
 
   PendingJob write_ranges(const nb::list& pairs, nb::handle notice, bool fenced, bool unconfirmed) {
@@ -148,26 +147,26 @@ class Peer {
     });
   }
 
-  PendingJob write_pages(nb::handle source, const Remote& to, const nb::tuple& pages, nb::handle notice,
+  PendingJob write_pages(nb::handle source, nb::handle remote, const nb::tuple& pages, nb::handle notice,
                          bool fenced, bool unconfirmed) {
-    return job([this, from = region_of({source, Use::source}), to, list = PageList(pages), text = notice_of(notice),
-                options = TransferOptions{fenced, unconfirmed}](Context&) {
+    return job([this, to = remote_of(remote), from = region_of({source, Use::source}), list = PageList(pages),
+                text = notice_of(notice), options = TransferOptions{fenced, unconfirmed}](Context&) {
       return text ? connection().write_pages(from.buffer, to, list.pages(), text->bytes(), options)
                   : connection().write_pages(from.buffer, to, list.pages(), options);
     });
   }
 
-  PendingJob read_pages(nb::handle destination, const Remote& from, const nb::tuple& pages, bool fenced) {
-    return job(
-        [this, into = region_of({destination, Use::destination}), from, list = PageList(pages), fenced](Context&) {
-          return connection().read_pages(into.buffer, from, list.pages(), {.fenced = fenced});
-        });
+  PendingJob read_pages(nb::handle destination, nb::handle remote, const nb::tuple& pages, bool fenced) {
+    return job([this, from = remote_of(remote), into = region_of({destination, Use::destination}),
+                list = PageList(pages), fenced](Context&) {
+      return connection().read_pages(into.buffer, from, list.pages(), {.fenced = fenced});
+    });
   }
 
   /// Without `expected`, it adds.
-  PendingJob atomic(const Remote& word, std::optional<std::uint64_t> expected, std::uint64_t operand, bool fenced) {
+  PendingJob atomic(nb::handle remote, std::optional<std::uint64_t> expected, std::uint64_t operand, bool fenced) {
     return job(
-        [=, this](Context&) {
+        [=, this, word = remote_of(remote)](Context&) {
           return expected ? connection().compare_swap(word, *expected, operand, {.fenced = fenced})
                           : connection().fetch_add(word, operand, {.fenced = fenced});
         },
@@ -279,14 +278,15 @@ void bind_connection(nb::module_& module) {
       .def("receive", &Peer::receive)
       .def("receive_buffer", &Peer::receive_buffer)
       .def("receive_into", &Peer::receive_into, "into"_a.none())
-      .def("write", &Peer::write, "source"_a.none(), "remote"_a, "notice"_a.none(), "fenced"_a, "unconfirmed"_a)
-      .def("read", &Peer::read, "into"_a.none(), "remote"_a, "fenced"_a)
+      .def("write", &Peer::write, "source"_a.none(), "remote"_a.none(), "notice"_a.none(), "fenced"_a,
+           "unconfirmed"_a)
+      .def("read", &Peer::read, "into"_a.none(), "remote"_a.none(), "fenced"_a)
       .def("write_ranges", &Peer::write_ranges, "ranges"_a, "notice"_a.none(), "fenced"_a, "unconfirmed"_a)
       .def("read_ranges", &Peer::read_ranges)
-      .def("write_pages", &Peer::write_pages, "source"_a.none(), "remote"_a, "pages"_a, "notice"_a.none(),
+      .def("write_pages", &Peer::write_pages, "source"_a.none(), "remote"_a.none(), "pages"_a, "notice"_a.none(),
            "fenced"_a, "unconfirmed"_a)
-      .def("read_pages", &Peer::read_pages, "into"_a.none(), "remote"_a, "pages"_a, "fenced"_a)
-      .def("atomic", &Peer::atomic, "word"_a, "expected"_a.none(), "operand"_a, "fenced"_a)
+      .def("read_pages", &Peer::read_pages, "into"_a.none(), "remote"_a.none(), "pages"_a, "fenced"_a)
+      .def("atomic", &Peer::atomic, "remote"_a.none(), "expected"_a.none(), "operand"_a, "fenced"_a)
       .def("grant", &Peer::grant, "memory"_a.none(), "access"_a)
       .def("end", &Peer::end)
       .def("close_in_background", &Peer::close_in_background)

@@ -44,6 +44,10 @@ void prepare_interpreter() {
 
 bool on_main_thread() noexcept { return PyThread_get_thread_ident() == main_thread; }
 
+void refuse_type(std::string_view wanted, nb::handle given) {
+  throw nb::type_error(fmt::format("{}, not {}", wanted, Py_TYPE(given.ptr())->tp_name).c_str());
+}
+
 nb::object to_exception(const Error& error) {
   const nb::object message = to_text(error.what());
   return call_python([&] {

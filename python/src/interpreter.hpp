@@ -45,6 +45,9 @@ void prepare_interpreter();
 /// Python runs signal handlers only there.
 bool on_main_thread() noexcept;
 
+/// Throws a TypeError. That of nanobind would show the private signature.
+[[noreturn]] void refuse_type(std::string_view wanted, nb::handle given);
+
 /// A `yonder.Error`.
 nb::object to_exception(const Error& error);
 /// A `yonder.Message`.

@@ -4,11 +4,13 @@
 
 namespace yonder::python {
 
-void Job::set_timeout(std::optional<double> seconds) {
-  if (!seconds) return;
-  if (!(*seconds >= 0))
-    throw make_error(Errc::invalid_argument, "the timeout is {}; give 0 or more seconds, or None", *seconds);
-  timeout_.emplace(*seconds);
+void Job::set_timeout(nb::handle timeout) {
+  if (timeout.is_none()) return;
+  double seconds = 0;
+  if (!nb::try_cast(timeout, seconds)) refuse_type("timeout must be a number of seconds or None", timeout);
+  if (!(seconds >= 0))
+    throw make_error(Errc::invalid_argument, "the timeout is {}; give 0 or more seconds, or None", seconds);
+  timeout_.emplace(seconds);
 }
 
 /// A job that starts again keeps its deadline.
@@ -24,7 +26,7 @@ Job& PendingJob::live() const {
   return *job_;
 }
 
-nb::object PendingJob::wait(std::optional<double> timeout) {
+nb::object PendingJob::wait(nb::handle timeout) {
   live().set_timeout(timeout);
   const bool handles_signals = on_main_thread();
   for (bool ended = false; !ended;) {
@@ -43,7 +45,7 @@ nb::object PendingJob::wait(std::optional<double> timeout) {
   return result();
 }
 
-Tickets PendingJob::start(std::optional<double> timeout, bool idle) {
+Tickets PendingJob::start(nb::handle timeout, bool idle) {
   Job& job = live();
   job.set_timeout(timeout);
   const GilReleased released;

@@ -13,7 +13,8 @@ namespace yonder::python {
 /// A request that runs one of the library's operations. It is made and destroyed with the GIL.
 class Job : public Request {
  public:
-  void set_timeout(std::optional<double> seconds);
+  /// Seconds, or None.
+  void set_timeout(nb::handle timeout);
   /// After a success, with the GIL.
   virtual nb::object value() = 0;
 
@@ -84,10 +85,10 @@ class PendingJob {
   ~PendingJob() { discard(); }
 
   /// Starts it, and gives its value or throws its error. What a signal handler raises discards it.
-  nb::object wait(std::optional<double> timeout);
+  nb::object wait(nb::handle timeout);
 
   /// For an outer loop. `start` is `Driver::start`.
-  Tickets start(std::optional<double> timeout, bool idle);
+  Tickets start(nb::handle timeout, bool idle);
   [[nodiscard]] std::uint64_t ticket() const { return live().ticket(); }
   [[nodiscard]] bool ended() const { return live().ended(); }
   void cancel();

@@ -10,13 +10,21 @@ std::size_t length_of(const Remote& remote) noexcept {
   return std::min<std::uint64_t>(remote.size(), PY_SSIZE_T_MAX);
 }
 
-Remote slice_of(const Remote& remote, const nb::slice& bytes) {
-  const auto [start, stop, step, size] = bytes.compute(length_of(remote));
+Remote slice_of(const Remote& remote, nb::handle bytes) {
+  if (!nb::isinstance<nb::slice>(bytes)) refuse_type("a Remote takes a slice in bytes, like table[8:16]", bytes);
+  const auto [start, stop, step, size] = nb::borrow<nb::slice>(bytes).compute(length_of(remote));
   if (step != 1) throw Error(Errc::invalid_argument, "a slice of a Remote cannot have a step");
   return remote.slice(static_cast<std::uint64_t>(start), size);
 }
 
 }  // namespace
+
+Remote remote_of(nb::handle object) {
+  Remote remote;
+  if (object.is_none() || !nb::try_cast(object, remote))
+    refuse_type("remote must be a Remote, such as yonder.Remote.decode(peer.receive())", object);
+  return remote;
+}
 
 void bind_remote(nb::module_& module) {
   nb::class_<Remote> type(

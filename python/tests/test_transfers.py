@@ -167,6 +167,30 @@ def test_a_share_serves_every_peer(address):
                 assert out == b"for all"
 
 
+def test_an_argument_of_the_wrong_type_is_named(pair):
+    near, far = pair
+    room = bytearray(8)
+    grant = far.grant(room, EVERYTHING)
+    pages = yonder.Pages(8, [0], [0])
+    for wrong in (grant, grant.remote.encode(), None):
+        for call in (
+            lambda: near.read(room, wrong),
+            lambda: near.write(room, wrong),
+            lambda: near.read_pages(room, wrong, pages),
+            lambda: near.write_pages(room, wrong, pages),
+            lambda: near.fetch_add(wrong, 1),
+        ):
+            with pytest.raises(TypeError, match=f"^remote must be a Remote.*, not {type(wrong).__name__}$"):
+                call()
+    with pytest.raises(TypeError, match="^timeout must be a number of seconds or None, not str$"):
+        near.receive(timeout="1")
+    with pytest.raises(TypeError, match="^a Remote takes a slice in bytes.*, not int$"):
+        grant.remote[0]
+    for call in (yonder.listen, yonder.connect):
+        with pytest.raises(TypeError, match="^an address is a string"):
+            call(("127.0.0.1", 0))
+
+
 def test_a_local_buffer_must_fit_the_remote_range(pair):
     near, far = pair
     grant = far.grant(bytearray(8), EVERYTHING)

@@ -5,7 +5,16 @@ from collections.abc import Iterable
 from typing import Self, Unpack
 
 from . import _core
-from ._common import ConnectionBase, ConnectRequestBase, ContextBase, GrantBase, ListenerBase, granted, word
+from ._common import (
+    ConnectionBase,
+    ConnectRequestBase,
+    ContextBase,
+    GrantBase,
+    ListenerBase,
+    checked,
+    granted,
+    word,
+)
 from ._core import Remote
 from ._defaults import PerProcess
 from ._errors import Error
@@ -195,13 +204,13 @@ class Context(ContextBase):
 
     def listen(self, address: str, **options: Unpack[ListenOptions]) -> Listener:
         """Listens on `host:port`, `:port` or `transport://host:port`. Port 0 takes any that is free."""
-        return Listener(_core.Listener(self._native, address, dict(options)))
+        return Listener(_core.Listener(self._native, checked(address), dict(options)))
 
     def connect(
         self, address: str, *, timeout: float | None = None, **options: Unpack[ConnectionOptions]
     ) -> Connection:
         """Tries shm, verbs and iwarp in turn, or the transport that the address names."""
-        return Connection(self._native.connect(address, dict(options)).wait(timeout))
+        return Connection(self._native.connect(checked(address), dict(options)).wait(timeout))
 
     def share(self, memory: Memory, access: Access) -> Grant:
         """Opens memory to any peer of the domain that is given the grant's `remote`. Keep the grant."""

@@ -24,6 +24,13 @@ def word(value: int) -> int:
     return number % 2**64
 
 
+def checked(address: str) -> str:
+    """A socket's address is a pair, so that mistake is likely."""
+    if not isinstance(address, str):
+        raise TypeError(f"an address is a string like 'host:7471' or 'shm:///path', not {address!r}")
+    return address
+
+
 def granted(memory: Memory, access: Access) -> tuple[Memory, int]:
     """The native arguments of a grant or a share."""
     if not isinstance(access, Access):

@@ -10,7 +10,16 @@ from collections.abc import Coroutine, Generator, Iterable
 from typing import Any, Self, Unpack
 
 from . import _blocking, _core
-from ._common import ConnectionBase, ConnectRequestBase, ContextBase, GrantBase, ListenerBase, granted, word
+from ._common import (
+    ConnectionBase,
+    ConnectRequestBase,
+    ContextBase,
+    GrantBase,
+    ListenerBase,
+    checked,
+    granted,
+    word,
+)
 from ._core import Remote
 from ._defaults import PerProcess
 from ._errors import Error
@@ -222,7 +231,7 @@ class Context(ContextBase):
 
     def listen(self, address: str, **options: Unpack[ListenOptions]) -> Listener:
         self._runner.join_loop()
-        return Listener(self._runner, _core.Listener(self._native, address, dict(options)))
+        return Listener(self._runner, _core.Listener(self._native, checked(address), dict(options)))
 
     def connect(
         self, address: str, *, timeout: float | None = None, **options: Unpack[ConnectionOptions]
@@ -252,7 +261,7 @@ async def _connect(
 ) -> Connection:
     context = context or _default()
     runner = context._runner
-    return Connection(runner, await runner.run(context._native.connect(address, dict(options)), timeout))
+    return Connection(runner, await runner.run(context._native.connect(checked(address), dict(options)), timeout))
 
 
 def listen(address: str, **options: Unpack[ListenOptions]) -> Listener:
