@@ -7,7 +7,8 @@ pkg_check_modules(yonder_isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(yonder_openssl REQUIRED IMPORTED_TARGET libssl>=3 libcrypto)
 
 file(GLOB_RECURSE yonder_core_sources CONFIGURE_DEPENDS base/*.cpp device/*.cpp soft/*.cpp connection/*.cpp)
-file(GLOB_RECURSE yonder_rest_sources CONFIGURE_DEPENDS rdma/*.cpp manager/*.cpp offload/*.cpp ninep/*.cpp c/*.cpp)
+file(GLOB_RECURSE yonder_rest_sources CONFIGURE_DEPENDS rdma/*.cpp manager/*.cpp offload/*.cpp ninep/*.cpp c/*.cpp
+  meeting/*.cpp group/*.cpp)
 set(private_libraries fmt::fmt PkgConfig::yonder_isal PkgConfig::yonder_openssl Threads::Threads ${CMAKE_DL_LIBS})
 if(YONDER_VERBS)
   pkg_check_modules(yonder_verbs REQUIRED IMPORTED_TARGET libibverbs librdmacm)
@@ -36,6 +37,9 @@ target_link_libraries(yonder_core PRIVATE nlohmann_json::nlohmann_json)
 # Optimising nlohmann-json fully takes long, and gains nothing here.
 set_source_files_properties(connection/statistics/report.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O1> SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
+# The reductions' loops are vectorised, and give the same bits with and without fused multiplication.
+set_source_files_properties(group/kernels.cpp PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-ffp-contract=off;-fno-trapping-math"
+  SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
 # Under a sanitizer, only the core runs long enough to repay its optimising.
 if(YONDER_SANITIZE)
   target_compile_options(yonder_rest PRIVATE -O0)

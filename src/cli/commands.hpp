@@ -8,6 +8,7 @@ namespace yonder::cli {
 void declare_info(Command& program);
 void declare_check(Command& program);
 void declare_bench(Command& program);
+void declare_bench_all_reduce(Command& bench);
 void declare_bench_cluster(Command& bench);
 void declare_bench_offload(Command& bench);
 void declare_ping(Command& program);

@@ -359,6 +359,10 @@ Error ConnectionState::cause() const noexcept {
   return accounts_.decide(orderly, name);
 }
 
+device::DataPath* ConnectionState::data_path() const noexcept {
+  return state_ == State::connected && pair_ ? &rdma::data_path_of(*pair_) : nullptr;
+}
+
 Error ConnectionState::refusal() const noexcept {
   const Error why = cause();
   return why.code() == Errc::closed || abandoned_ || context.ended() ? why : flushed_by(why);

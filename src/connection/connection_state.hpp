@@ -70,6 +70,8 @@ class ConnectionState final : public Recipient, public Supervisor, private Runna
     step != nullptr ? aim(*step, remote) : transfer.add_copy(opcode, local, remote, options);
   }
 
+  /// Null unless it is connected.
+  [[nodiscard]] device::DataPath* data_path() const noexcept;
   [[nodiscard]] State state() const noexcept { return state_; }
   [[nodiscard]] bool ended() const noexcept { return state_ >= State::closed; }
   /// What an operation gets that it no longer takes.

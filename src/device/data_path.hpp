@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 
 #include "device/access_counts.hpp"
@@ -104,6 +105,13 @@ class DataPath {
   /// With `copy`, which a Send needs, what is left of a Send, a Write or an atomic is carried out from the memory
   /// that it gives. Otherwise the step goes no further than it has got. A late response is dropped.
   virtual void withdraw(std::uint64_t /*id*/, const MakeCopy& /*copy*/) {}
+
+  /// The peer's memory under this key, if a Read of it would be a copy by this process. It stays mapped for as long
+  /// as the pointer lives.
+  virtual std::shared_ptr<const std::byte> map_for_reading(std::uint32_t /*key*/, std::uint64_t /*address*/,
+                                                           std::uint64_t /*size*/) noexcept {
+    return {};
+  }
 
   /// A hint that a Write will follow. The trip of its first cache line then overlaps the work in between.
   void prefetch_for_write(std::uint32_t key, std::uint64_t address) const noexcept {

@@ -4,4 +4,4 @@ endif()
 
 yonder_add_test(cluster_test SOURCES parts_test.cpp LIBRARIES yonder_commands PRIVATE_API)
 yonder_add_python_tests(cluster local hosts)
-yonder_add_fuzzer(fuzz_cluster TARGETS cluster SOURCES fuzz.cpp PARSERS cli/cluster/note.cpp)
+yonder_add_fuzzer(fuzz_cluster TARGETS cluster SOURCES fuzz.cpp PARSERS meeting/note.cpp)

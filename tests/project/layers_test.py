@@ -14,17 +14,20 @@ BELOW = {
     "rdma": {"base", "device", "soft", "verbs"},
     "connection": {"base", "device", "rdma"},
     "manager": {"base"},
-    "offload": {"base"},
+    "tasks": {"base"},
+    "offload": {"base", "tasks"},
     "ninep": {"base"},
+    "meeting": {"base", "tasks"},
+    "group": {"base", "tasks", "meeting"},
     "c": {"base"},
     "dropin": {"base", "rdma"},
-    "cli": {"base"},
+    "cli": {"base", "meeting"},
 }
 QUEUE_TIER = {"base", "device", "soft", "verbs", "rdma"}
 CONNECTION_HEADERS = {
     f"yonder/{name}.hpp"
     for name in (
-        "batch buffer channel connection context domain event grant listener message operation task when_all "
+        "batch buffer channel connection context domain event grant group listener message operation task when_all "
         "when_any yonder"
     ).split()
 }

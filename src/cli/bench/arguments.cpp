@@ -57,6 +57,7 @@ void declare_bench(Command& program) {
   command.flag("--unconfirmed", options->unconfirmed, "Let a write end once its buffer is free");
   command.flag("--json", options->json, "One object for each result, each on a line");
   declare_exposure(command);
+  declare_bench_all_reduce(command);
   declare_bench_cluster(command);
   declare_bench_offload(command);
   command.runs([=] { return bench::run(*options); });

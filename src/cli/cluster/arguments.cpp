@@ -7,6 +7,7 @@
 #include "cli/cluster/ledger.hpp"
 #include "cli/commands.hpp"
 #include "cli/status.hpp"
+#include "meeting/launcher.hpp"
 
 namespace yonder::cli {
 namespace {
@@ -33,7 +34,7 @@ SocketAddress parse_group(Text text) {
 void declare_bench_cluster(Command& bench) {
   using namespace std::chrono_literals;
   const auto options = std::make_shared<cluster::Options>();
-  const auto address = address_with(cluster::default_port);
+  const auto address = address_with(meeting::default_port);
   const auto narrow = [](auto parse) { return [=](Text text) { return static_cast<std::uint32_t>(parse(text)); }; };
 
   Command command = bench.add("cluster", "Test a whole fabric, with a full mesh of processes",
@@ -43,10 +44,11 @@ void declare_bench_cluster(Command& bench) {
                               "  srun --nodelist a,b,c yonder bench cluster --meet a:7475");
   command.value("--nodes", "COUNT", options->nodes, narrow(count_in(2, cluster::max_ranks)),
                 "How many ranks; without --meet, they are started on this host");
-  command.value("--meet", "ADDRESS", options->meet, address, "Where rank 0 listens and the others connect");
+  command.value("--meet", "ADDRESS", options->meet, address,
+                "Where rank 0 listens and the others connect (default: what the launcher implies)");
   command.value("--listen", "ADDRESS", options->listen, address, "Where rank 0 listens instead, such as :7475");
   command.value("--rank", "NUMBER", options->rank, narrow(count_in(0, cluster::max_ranks - 1)),
-                "This process's rank (default: what mpirun or srun says)");
+                "This process's rank (default: what torchrun, mpirun or srun says)");
   command.value("--pattern", "NAME", options->pattern, one_of<cluster::Pattern>(cluster::pattern_names),
                 "all-to-all (default), ring, one-to-all, all-to-one or multicast");
   command.value("--type", "NAME", options->type, one_of<cluster::Type>(cluster::type_names),

@@ -3,11 +3,13 @@
 #include <optional>
 #include <string>
 
-#include "cli/cluster/location.hpp"
+#include "meeting/location.hpp"
 #include "yonder/rdma/device.hpp"
 #include "yonder/rdma/endpoint.hpp"
 
 namespace yonder::cli::cluster {
+
+using meeting::Location;
 
 /// What `--device` says.
 struct Wish {

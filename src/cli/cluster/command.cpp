@@ -27,7 +27,11 @@ Place find_place(const Options& options) {
     throw UsageError("give --nodes for a test on this host, or --meet with rank 0's address under mpirun or srun");
   }
   const std::optional<Place> place = place_from_launcher();
-  if (!place) throw UsageError("--meet needs the environment of mpirun or srun, or else --rank and --nodes");
+  if (!place)
+    throw UsageError("--meet needs the environment of mpirun or srun, or of torchrun, or else --rank and --nodes");
+  if (place->ranks < 2 || place->ranks > max_ranks)
+    throw UsageError(
+        fmt::format("the test takes 2 to {} ranks, but the launcher has started {}", max_ranks, place->ranks));
   if (options.nodes.value_or(place->ranks) != place->ranks) {
     throw UsageError(fmt::format("--nodes is {}, but the launcher has started {}", *options.nodes, place->ranks));
   }
@@ -106,7 +110,11 @@ int be_rank(const Options& options, const Plan& plan, Rank rank, const Address& 
 
 }  // namespace
 
-int run(const Options& options) {
+int run(Options options) {
+  if (!options.meet && !options.nodes && place_from_launcher()) {
+    options.meet = meeting::address_from_launcher();
+    if (options.meet && !options.listen) options.listen = meeting::listening_address(*options.meet);
+  }
   const Place place = find_place(options);
   const Plan plan = make_plan(options, place.ranks);
   if (options.meet) {

@@ -8,8 +8,6 @@
 
 namespace yonder::cli::cluster {
 
-inline constexpr std::uint16_t default_port = 7475;
-
 struct Options {
   std::optional<Rank> nodes;
   std::optional<Rank> rank;
@@ -28,6 +26,6 @@ struct Options {
   bool json = false;
 };
 
-int run(const Options& options);
+int run(Options options);
 
 }  // namespace yonder::cli::cluster

@@ -10,41 +10,16 @@
 #include <cstdlib>
 
 #include "cli/status.hpp"
-#include "cli/units.hpp"
+#include "yonder/error.hpp"
 
 namespace yonder::cli::cluster {
-namespace {
-
-struct Launcher {
-  const char* rank;
-  const char* size;
-};
-
-/// Slurm comes last: an mpirun inside a job inherits its variables.
-constexpr auto launchers = std::to_array<Launcher>({{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                                    {"PMI_RANK", "PMI_SIZE"},
-                                                    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
-                                                    {"SLURM_PROCID", "SLURM_NTASKS"}});
-
-Rank read_variable(const char* name, const char* value, Rank least, Rank most) {
-  try {
-    return static_cast<Rank>(parse_count(value, least, most));
-  } catch (const UsageError& error) {
-    throw UsageError(fmt::format("{}: {}", name, error.what()));
-  }
-}
-
-}  // namespace
 
 std::optional<Place> place_from_launcher() {
-  for (const Launcher& launcher : launchers) {
-    const char* rank = std::getenv(launcher.rank);
-    const char* size = std::getenv(launcher.size);
-    if (rank == nullptr || size == nullptr) continue;
-    const Rank ranks = read_variable(launcher.size, size, 2, max_ranks);
-    return Place{read_variable(launcher.rank, rank, 0, ranks - 1), ranks};
+  try {
+    return meeting::place_from_launcher();
+  } catch (const Error& error) {
+    throw UsageError(error.what());
   }
-  return {};
 }
 
 LocalRanks::LocalRanks(Rank ranks, const std::function<int(Rank, std::string_view)>& body) {

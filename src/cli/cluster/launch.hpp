@@ -8,15 +8,13 @@
 
 #include "base/descriptor.hpp"
 #include "cli/cluster/plan.hpp"
+#include "meeting/launcher.hpp"
 
 namespace yonder::cli::cluster {
 
-struct Place {
-  Rank rank = 0;
-  Rank ranks = 0;
-};
+using meeting::Place;
 
-/// What mpirun or srun has said. Throws UsageError, which names the variable, if that makes no sense.
+/// What torchrun, mpirun or srun has said. Throws UsageError, which names the variable, if that makes no sense.
 std::optional<Place> place_from_launcher();
 
 /// Ranks 1 and up, as processes that end with this object or this process.

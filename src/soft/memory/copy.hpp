@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/bytes.hpp"
-#include "base/sanitizer.hpp"
+#include "base/fence.hpp"
 
 namespace yonder::soft {
 
@@ -34,14 +34,6 @@ inline void fetch_bytes(std::byte* to, std::byte* from, std::size_t size) noexce
   } else {
     copy_bytes(to, from, size);
   }
-}
-
-/// Keeps a copy's loads before the load that checks whether it was still allowed. The bytes belong to another
-/// process, so the thread sanitizer, which refuses fences, has nothing to learn from this one.
-inline void order_loads() noexcept {
-#if !YONDER_THREAD_SANITIZER
-  std::atomic_thread_fence(std::memory_order_acquire);
-#endif
 }
 
 /// Adds `operand`, or swaps it in if the word equals `compare`. Returns the earlier value.

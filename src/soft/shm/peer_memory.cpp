@@ -20,6 +20,15 @@ PeerMemory::PeerMemory(const Descriptor& keys, Descriptor arena, FileExchange& f
       domain_(cache.attach(keys, std::move(arena))),
       keys_(&MappingCache::keys_of(*domain_)) {}
 
+std::shared_ptr<const std::byte> PeerMemory::keep(std::uint64_t address) const noexcept {
+  for (const Held& held : held_) {
+    if (!held.mapping) continue;
+    const auto bytes = held.mapping->bytes();
+    if (address_of(start_) - address_of(bytes.data()) < bytes.size()) return {held.mapping, at(address)};
+  }
+  return {};
+}
+
 void PeerMemory::sweep() noexcept {
   swept_at_ = keys_->segments_freed.load(std::memory_order_acquire);
   for (Held& held : held_) {

@@ -25,6 +25,8 @@ class PeerMemory {
   [[nodiscard]] bool reachable() const noexcept { return start_ != nullptr; }
   /// For an address that the view has checked.
   [[nodiscard]] std::byte* at(std::uint64_t address) const noexcept { return start_ + (address - view_.address); }
+  /// As `at`, but it stays good. Null if the memory is not reachable.
+  [[nodiscard]] std::shared_ptr<const std::byte> keep(std::uint64_t address) const noexcept;
 
   /// For the queue pair that the peer's windows name.
   void set_user(std::uint64_t queue_pair) noexcept { user_ = queue_pair; }

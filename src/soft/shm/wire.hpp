@@ -22,6 +22,12 @@ class Wire final : public soft::Wire {
     const BiasedLock::Guard guard(lock_);
     requester_.withdraw(id, copy);
   }
+  std::shared_ptr<const std::byte> map_for_reading(std::uint32_t key, std::uint64_t address,
+                                                   std::uint64_t size) noexcept override {
+    const BiasedLock::Guard guard(lock_);
+    return direct_.check(rdma::Opcode::read, key, address, size) == Fault::none ? direct_.peer.keep(address)
+                                                                                : nullptr;
+  }
 
   void on_ready(std::uint32_t events) noexcept override;
   bool poll() noexcept override;

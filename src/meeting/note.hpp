@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace yonder::cli::cluster {
+namespace yonder::meeting {
 
 struct Note {
   enum class Kind : std::uint8_t { hello, clock, start, exchange, result, done, failure };
@@ -24,4 +24,4 @@ struct Note {
   bool operator==(const Note&) const = default;
 };
 
-}  // namespace yonder::cli::cluster
+}  // namespace yonder::meeting

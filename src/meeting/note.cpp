@@ -1,8 +1,8 @@
-#include "cli/cluster/note.hpp"
+#include "meeting/note.hpp"
 
 #include "base/bytes.hpp"
 
-namespace yonder::cli::cluster {
+namespace yonder::meeting {
 namespace {
 
 constexpr std::uint64_t note_mark = 0x59'43'4c'01;
@@ -43,4 +43,4 @@ std::optional<Note> Note::decode(std::span<const std::byte> bytes) {
   return note;
 }
 
-}  // namespace yonder::cli::cluster
+}  // namespace yonder::meeting
