@@ -1,3 +1,5 @@
+find_package(PkgConfig REQUIRED)
+
 add_library(yonder_bench_arguments OBJECT arguments.cpp)
 # Not an include directory, where the script `compare` would hide the standard header.
 target_compile_options(yonder_bench_arguments PUBLIC -iquote${CMAKE_CURRENT_SOURCE_DIR})
@@ -8,6 +10,8 @@ add_executable(yonder-scenarios scenarios.cpp scenario_server.cpp)
 foreach(program yonder-limits yonder-scenarios)
   target_link_libraries(${program} PRIVATE yonder_bench_arguments)
 endforeach()
+pkg_check_modules(bench_openssl REQUIRED IMPORTED_TARGET libssl)
+target_link_libraries(yonder-limits PRIVATE PkgConfig::bench_openssl)
 
 # A file in programs/ is a whole program.
 file(GLOB programs CONFIGURE_DEPENDS programs/*.cpp)

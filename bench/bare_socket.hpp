@@ -1,6 +1,9 @@
 #pragma once
 
+#include <openssl/types.h>
+
 #include <cstddef>
+#include <memory>
 #include <span>
 
 #include "base/descriptor.hpp"
@@ -18,6 +21,9 @@ class BareSocket {
   /// Listens, tells `ready` where, and takes one client.
   static BareSocket accept(const Address& address, Waiting waiting, const cli::ServerProcess::Ready& ready);
 
+  /// All further bytes go through OpenSSL, with the version and cipher that a key gives iwarp.
+  void start_tls(bool as_server);
+
   void send_all(std::span<const std::byte> bytes) const;
   /// At least one byte, or 0 at the end of the stream.
   [[nodiscard]] std::size_t receive_some(std::span<std::byte> room) const;
@@ -29,6 +35,7 @@ class BareSocket {
 
   Descriptor socket_;
   int flags_;
+  std::shared_ptr<SSL> tls_;
 };
 
 }  // namespace yonder::bench

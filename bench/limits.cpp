@@ -27,9 +27,12 @@ enum class Test : std::uint8_t {
   round_trip,       ///< The whole of it.
   stream,           ///< One message of a polled TCP stream, until the last has been read.
   blocking_stream,  ///< The same with blocking calls, which is faster on some machines.
+  tls_stream,       ///< Those two inside TLS.
+  blocking_tls_stream,
 };
-constexpr std::array<std::string_view, 6> test_names{"cache-line", "memcpy", "socket",
-                                                     "round-trip", "stream", "blocking-stream"};
+constexpr std::array<std::string_view, 8> test_names{
+    "cache-line", "memcpy",          "socket",     "round-trip",
+    "stream",     "blocking-stream", "tls-stream", "blocking-tls-stream"};
 
 /// Zeroed memory, with every page present, that a forked process shares.
 class SharedPages {
@@ -89,9 +92,11 @@ Figures copy(const Arguments& arguments) {
 }
 
 bool is_stream(const Arguments& arguments) { return static_cast<Test>(arguments.test) >= Test::stream; }
+bool uses_tls(const Arguments& arguments) { return static_cast<Test>(arguments.test) >= Test::tls_stream; }
 
 Waiting waiting(const Arguments& arguments) {
-  return static_cast<Test>(arguments.test) == Test::blocking_stream ? Waiting::blocking : Waiting::polled;
+  const auto test = static_cast<Test>(arguments.test);
+  return test == Test::blocking_stream || test == Test::blocking_tls_stream ? Waiting::blocking : Waiting::polled;
 }
 
 /// In place of a message, this one byte asks the server to say that it has read everything. Messages are zeros.
@@ -100,7 +105,8 @@ constexpr std::array end_of_stream{std::byte{1}};
 void serve_socket(const Arguments& arguments, const Address& address, const ServerProcess::Ready& ready) {
   const SharedPages source(arguments.size, arguments.offset);
   const SharedPages target(arguments.size, arguments.offset);
-  const BareSocket socket = BareSocket::accept(address, waiting(arguments), ready);
+  BareSocket socket = BareSocket::accept(address, waiting(arguments), ready);
+  if (uses_tls(arguments)) socket.start_tls(true);
   while (const std::size_t got = socket.receive_some(target.bytes)) {
     if (target.bytes[0] == end_of_stream[0]) {
       socket.send_all(end_of_stream);
@@ -114,7 +120,8 @@ void serve_socket(const Arguments& arguments, const Address& address, const Serv
 Figures drive_socket(const Arguments& arguments, const Address& address) {
   const SharedPages source(arguments.size, arguments.offset);
   const SharedPages target(arguments.size, arguments.offset);
-  const BareSocket socket = BareSocket::connect(address, waiting(arguments));
+  BareSocket socket = BareSocket::connect(address, waiting(arguments));
+  if (uses_tls(arguments)) socket.start_tls(false);
   const bool stream = is_stream(arguments);
   const std::uint32_t per_step = static_cast<Test>(arguments.test) == Test::socket ? 2 : 1;
   return Meter::measure({arguments.duration, per_step}, [&](Meter& meter) {

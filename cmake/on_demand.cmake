@@ -21,7 +21,7 @@ function(yonder_load_on_demand name)
       -Duser=$<TARGET_FILE:${given_USER}> "-Dlibraries=${${name}_LINK_LIBRARIES}"
       -Derror=${given_ERROR} -Dremedy=${given_REMEDY} -P ${script}
     DEPENDS ${given_USER} ${script} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/on_demand.cpp.in VERBATIM)
-  add_library(${name} STATIC ${name}.cpp)
+  add_library(${name} STATIC EXCLUDE_FROM_ALL ${name}.cpp)
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${name} PRIVATE tl::expected ${CMAKE_DL_LIBS})
@@ -32,6 +32,8 @@ if(NOT CMAKE_SCRIPT_MODE_FILE)
 endif()
 
 execute_process(COMMAND ${CMAKE_NM} --undefined-only ${user} OUTPUT_VARIABLE called COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL " U [A-Za-z][A-Za-z0-9_]*\n" called "${called}")
+list(REMOVE_DUPLICATES called)
 set(count 0)
 foreach(library IN LISTS libraries)
   yonder_soname_of(${library} soname)

@@ -1,8 +1,8 @@
 # The Python package. `pip install .` builds the target yonder_wheel and installs the component python.
 #
 # A wheel must run where the libraries that it was built with are missing. So it carries fmt and ISA-L, and loads
-# rdma-core and libpcap only when they are first called. That is all done by linking: it takes the same objects as
-# any other build.
+# rdma-core, OpenSSL and libpcap only when they are first called. That is all done by linking: it takes the same
+# objects as any other build.
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -27,7 +27,7 @@ add_library(yonder_portable INTERFACE)
 add_dependencies(yonder_portable yonder_static)
 target_include_directories(yonder_portable INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(yonder_portable INTERFACE $<TARGET_FILE:yonder_static> yonder_verbs_on_demand
-  fmt::fmt tl::expected PkgConfig::yonder_isal Threads::Threads ${CMAKE_DL_LIBS})
+  yonder_openssl_on_demand fmt::fmt tl::expected PkgConfig::yonder_isal Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(yonder_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN yonder ${sources})

@@ -61,3 +61,8 @@ foreach(library yonder yonder_static)
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(${library} PUBLIC tl::expected PRIVATE ${private_libraries} ${verbs_libraries})
 endforeach()
+
+# For code that is loaded into other programs, which may lack OpenSSL or bring their own. Only a key loads it.
+include(../cmake/on_demand.cmake)
+yonder_load_on_demand(yonder_openssl_on_demand USER yonder_static PACKAGES libssl libcrypto
+  ERROR unsupported REMEDY "a key needs OpenSSL 3")

@@ -38,7 +38,7 @@ class Setup:
 
     def limit(self, test: str, size: int, *arguments: str) -> float:
         """The same for a bare limit. A stream counts with the faster of its two ways to wait."""
-        names = ["stream", "blocking-stream"] if test == "stream" else [test]
+        names = [test, f"blocking-{test}"] if test.endswith("stream") else [test]
         return min(
             self.mean_us(self.command("yonder-limits", name, "--size", str(size), *arguments)) for name in names
         )

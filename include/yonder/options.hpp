@@ -58,8 +58,8 @@ struct ConnectionOptions {
   /// A deadline, a stop token or abandonment ends its operation at once and alone, and the connection lives. The
   /// peer need not agree. `Capabilities::survives_deadlines` says whether the device can do so.
   bool survive_deadlines = false;
-  /// A file from `yonder keygen`; if empty, the one that `YONDER_KEY_FILE` names, if any. Both ends must then prove
-  /// that they have its key, iwarp is encrypted, and verbs is ruled out. Each connect and each listen reads it.
+  /// A file from `yonder keygen`; by default `YONDER_KEY_FILE`, if set. Both ends must then prove its key, iwarp is
+  /// encrypted, and verbs is ruled out. Whatever takes these options copies the name before its call returns.
   std::string_view key_file{};
 };
 

@@ -214,6 +214,8 @@ class Peer {
     nb::dict facts;
     facts["transport"] = to_text(to_string(transport_));
     facts["transport_reason"] = to_text(peer.transport_reason());
+    facts["authenticated"] = peer.authenticated();
+    facts["encrypted"] = peer.encrypted();
     facts["capabilities"] = capabilities;
     facts["max_message_size"] = peer.max_message_size();
     facts["local_address"] = peer.local_address().to_string();

@@ -59,6 +59,14 @@ void assign(std::optional<T>& field, const Option& option) {
   option.value.is_none() ? field.reset() : assign(field.emplace(), option);
 }
 
+void assign(FileName& field, const Option& option) {
+  if (option.value.is_none()) return;
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(option.value.ptr(), static_cast<void*>(&encoded)) == 0) throw nb::python_error();
+  field.bytes = nb::steal<nb::bytes>(encoded).c_str();
+  if (field.bytes.empty()) option.refuse("a path or None");
+}
+
 void assign(std::vector<std::byte>& field, const Option& option) {
   const Pin pin(option.value, Use::source);
   field.assign(pin.bytes().begin(), pin.bytes().end());
@@ -133,6 +141,7 @@ Settings::Settings(const nb::dict& given, bool listens) {
   YONDER_READ(connection, allow_shm);
   YONDER_READ(*this, device);
   YONDER_READ(connection, survive_deadlines);
+  YONDER_READ(*this, key_file);
   YONDER_READ(connection.tuning, crc);
   YONDER_READ(connection.tuning, retry_count);
   YONDER_READ(connection.tuning, rnr_retry_count);
@@ -154,6 +163,7 @@ Settings::Settings(const nb::dict& given, bool listens) {
   connection.private_data = private_data;
   connection.source = source;
   connection.device = device;
+  connection.key_file = key_file.bytes;
 }
 
 DomainSettings::DomainSettings(const nb::dict& given) {

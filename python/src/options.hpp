@@ -10,6 +10,11 @@
 
 namespace yonder::python {
 
+/// From a string, bytes or a path object; empty for None.
+struct FileName {
+  std::string bytes;
+};
+
 /// Options, and what their views point to.
 struct Settings {
   Settings(const nb::dict& given, bool listens);
@@ -20,6 +25,7 @@ struct Settings {
   std::vector<std::byte> private_data;
   std::string source;
   std::string device;
+  FileName key_file;
 };
 
 struct DomainSettings {

@@ -34,6 +34,14 @@ def pair(address):
 
 
 @pytest.fixture
+def key_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("key") / "cluster.key"
+    path.write_text(os.urandom(32).hex())
+    path.chmod(0o600)
+    return path
+
+
+@pytest.fixture
 def torch():
     return pytest.importorskip("torch", reason="PyTorch is not installed")
 

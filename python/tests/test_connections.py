@@ -18,6 +18,24 @@ def test_a_connection_says_what_it_is(address):
     assert listener.address.endswith(near.peer_address) and near.capabilities.survives_deadlines
     assert repr(near) == f"<yonder.Connection to {near.peer_name} over {transport}>"
     assert (near.state, near.error) == (yonder.State.CONNECTED, None)
+    assert not near.authenticated and not near.encrypted
+
+
+def test_a_key_lets_in_only_those_who_have_it(address, key_file, monkeypatch):
+    if address.startswith("verbs"):
+        with fails("unsupported", match="cannot protect verbs"):
+            yonder.listen(address, key_file=key_file)
+        return
+    with yonder.listen(address, key_file=key_file) as listener:
+        with fails("rejected", match="the listener has a key"):
+            yonder.connect(listener.address, key_file=None)
+        with fails("invalid_argument", match="missing.key"):
+            yonder.connect(listener.address, key_file="missing.key")
+        monkeypatch.setenv("YONDER_KEY_FILE", str(key_file))
+        near, far = yonder.connect(listener.address), listener.accept()
+    near.send(b"secret")
+    assert far.receive() == b"secret" and near.authenticated and far.authenticated
+    assert near.encrypted == far.encrypted == address.startswith("iwarp")
 
 
 def test_close_delivers_what_was_sent(pair):

@@ -58,7 +58,7 @@ def test_pytorch_loads_after_it(torch):
 @pytest.fixture
 def bare_machine(tmp_path):
     """Runs a command where the libraries that yonder was built with have been removed."""
-    names = re.compile(r"lib(ibverbs|rdmacm|fmt|isal|pcap)\.so")
+    names = re.compile(r"lib(ibverbs|rdmacm|fmt|isal|pcap|ssl|crypto)\.so")
     known = re.findall(r"=> (\S+)", succeed("/sbin/ldconfig", "-p")) + list(Path(sys.base_prefix).glob("lib/*.so*"))
     folders = {Path(path).parent.resolve() for path in known if names.match(Path(path).name)}
     script = f"set -e; mount -t tmpfs none {tmp_path}\n"
@@ -73,19 +73,30 @@ def bare_machine(tmp_path):
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script + 'exec "$@"', "sh"]
     if (trial := subprocess.run([*command, "true"], capture_output=True, text=True)).returncode != 0:
         pytest.skip(f"there are no overlays in user namespaces: {trial.stderr}")
-    for name in ("libibverbs.so.1", "librdmacm.so.1", "libisal.so.2"):
+    for name in ("libibverbs.so.1", "librdmacm.so.1", "libisal.so.2", "libssl.so.3"):
         load = [*command, sys.executable, "-c", f"import ctypes; ctypes.CDLL('{name}')"]
         assert "No such file" in subprocess.run(load, capture_output=True, text=True).stderr
     return command
 
 
-def test_it_runs_without_rdma_core_fmt_isal_or_libpcap(bare_machine):
+def test_it_runs_without_rdma_core_fmt_isal_openssl_or_libpcap(bare_machine, key_file):
     lines = succeed(*bare_machine, sys.executable, "-c", TALK).splitlines()
     assert lines[:3] == ["shm iwarp", "shm", "iwarp"]
     assert re.fullmatch(r"no_device .*lib\w+\.so\.1.*install rdma-core.*", lines[3])
     results = succeed(*bare_machine, "yonder", "bench", "--size", "8", "--duration", "1ms", "--verify", "--json")
     assert {json.loads(line)["transport"] for line in results.splitlines()} == {"shm", "iwarp"}
     assert "install rdma-core" in succeed(*bare_machine, "yonder", "info")
+    keyed = subprocess.run(
+        [*bare_machine, "yonder", "ping", "--listen", "0", "--key-file", key_file], capture_output=True
+    )
+    assert keyed.returncode == 1 and b"a key needs OpenSSL 3" in keyed.stderr
+
+
+def test_a_key_shares_openssl_with_python_whichever_loads_it_first(key_file):
+    talk = f"import os; os.environ['YONDER_KEY_FILE'] = '{key_file}'" + TALK
+    tls = "import ssl; ssl.create_default_context()\n"
+    for program in (tls + talk, talk + tls):
+        assert succeed(sys.executable, "-c", program).splitlines()[:3] == ["shm iwarp", "shm", "iwarp"]
 
 
 def test_it_loads_the_systems_rdma_core_when_verbs_is_first_tried():

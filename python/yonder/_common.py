@@ -76,6 +76,10 @@ class ConnectionBase(Named):
     transport: Transport
     transport_reason: str
     """Why this transport was chosen, and why each better one was passed over."""
+    authenticated: bool
+    """The peer has proved that it has the key."""
+    encrypted: bool
+    """It runs inside TLS, as iwarp does with a key."""
     capabilities: Capabilities
     max_message_size: int
     """The largest message that the peer accepts."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import StrEnum, auto
+from os import PathLike
 from typing import NamedTuple, TypedDict
 
 from ._values import Memory
@@ -68,6 +69,8 @@ class ConnectionOptions(TypedDict, total=False):
     device: str
     survive_deadlines: bool
     """Unlike in C++, it is on by default."""
+    key_file: str | PathLike[str] | None
+    """A file from `yonder keygen`. None takes `YONDER_KEY_FILE`, if that is set."""
     crc: bool
     retry_count: int
     rnr_retry_count: int

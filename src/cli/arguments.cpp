@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "cli/key_file.hpp"
 #include "cli/output.hpp"
 #include "cli/status.hpp"
 #include "cli/suggestion.hpp"
@@ -117,10 +118,16 @@ int Command::run(int count, char** arguments, void (*declare)(Command& program))
   return exit_usage;
 }
 
-Command Command::add(Text name, Text summary, Text examples) {
+Command Command::add(Text name, Text summary, Text examples, Key key) {
   CLI::App& command = *app_->add_subcommand(name, summary);
   command.footer("Examples:\n" + examples);
-  return {command, *shared_};
+  Command added(command, *shared_);
+  added.key_ = key;
+  if (key == Key::used) {
+    added.option("--key-file", "FILE", set_key_file, "Talk only to peers with this key (default: $YONDER_KEY_FILE)",
+                 false);
+  }
+  return added;
 }
 
 void Command::flag(Text name, bool& value, Text help) { app_->add_flag(name, value, help); }
@@ -153,6 +160,12 @@ void Command::passes_through(std::vector<std::string>& words, Text usage) {
 
 // An inner command's callback comes before its parent's.
 void Command::runs(Action body) {
+  if (key_ == Key::used) {
+    body = [inner = std::move(body)] {
+      check_key_file();
+      return inner();
+    };
+  }
   app_->final_callback([action = &shared_->action, body = std::move(body)] {
     if (!*action) *action = body;
   });

@@ -27,7 +27,9 @@ class Command {
   /// Parses the arguments against what `declare` has added, and runs the chosen command.
   static int run(int count, char** arguments, void (*declare)(Command& program));
 
-  Command add(Text name, Text summary, Text examples);
+  /// A command that uses the key has --key-file, and does not run with a bad one.
+  enum class Key : std::uint8_t { used, unused };
+  Command add(Text name, Text summary, Text examples, Key key = Key::used);
 
   void flag(Text name, bool& value, Text help);
 
@@ -57,6 +59,7 @@ class Command {
 
   CLI::App* app_;
   Shared* shared_;
+  Key key_ = Key::unused;
 };
 
 inline std::string as_typed(Text text) { return text; }

@@ -6,6 +6,7 @@
 namespace yonder::cli {
 
 void declare_info(Command& program);
+void declare_keygen(Command& program);
 void declare_check(Command& program);
 void declare_bench(Command& program);
 void declare_bench_all_reduce(Command& bench);

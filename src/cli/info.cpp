@@ -33,7 +33,11 @@ Json array_of(const std::vector<Item>& items, const Convert& convert) {
 }
 
 Json transport_json(const TransportFinding& found) {
-  return {{"name", to_string(found.transport)}, {"works", found.works}, {"reason", found.reason}};
+  return {{"name", to_string(found.transport)},
+          {"works", found.works},
+          {"reason", found.reason},
+          {"authenticated", found.authenticated},
+          {"encrypted", found.encrypted}};
 }
 
 Json gid_json(const rdma::GidEntry& gid) {
@@ -72,7 +76,10 @@ Json device_json(const DeviceFinding& device) {
 
 void print_transports(const std::vector<TransportFinding>& transports) {
   for (const TransportFinding& found : transports) {
-    say("  {:<6} {:<4} {}", to_string(found.transport), yes_or_no(found.works), found.reason);
+    say("  {:<6} {:<4} {}{}", to_string(found.transport), yes_or_no(found.works), found.reason,
+        found.encrypted       ? "; authenticated and encrypted"
+        : found.authenticated ? "; authenticated"
+                              : "");
   }
 }
 
@@ -107,10 +114,13 @@ void report_host(bool json) {
                   {"locked_memory_limit", host.locked_memory ? Json(*host.locked_memory) : Json()},
                   {"huge_pages",
                    {{"private", setting(host.private_huge_pages)}, {"shared", setting(host.shared_huge_pages)}}},
-                  {"advice", host.advice}});
+                  {"advice", host.advice},
+                  {"key", host.keys == 0 ? Json() : Json{{"file", host.key_file}, {"keys", host.keys}}}});
   }
   say("transports");
   print_transports(host.transports);
+  if (host.keys == 0) say("no key: peers are not authenticated, and nothing is encrypted");
+  if (host.keys > 0) say("{} key{} in {}", host.keys, host.keys == 1 ? "" : "s", host.key_file);
   for (const DeviceFinding& device : host.devices) print_device(device);
   say("memory");
   say("  locked-memory limit: {}", host.locked_memory ? format_size(*host.locked_memory) : "none");

@@ -1,6 +1,4 @@
 #include "cli/info_survey.hpp"
-#include "base/socket_address.hpp"
-#include "cli/exposure.hpp"
 
 #include <fmt/core.h>
 #include <sys/resource.h>
@@ -8,6 +6,10 @@
 #include <algorithm>
 #include <fstream>
 
+#include "base/preshared_keys.hpp"
+#include "base/socket_address.hpp"
+#include "cli/exposure.hpp"
+#include "cli/key_file.hpp"
 #include "yonder/rdma.hpp"
 
 namespace yonder::cli {
@@ -20,7 +22,7 @@ constexpr std::array by_preference{Transport::shm, Transport::verbs, Transport::
 template <class Attempt>
 TransportFinding try_transport(Transport transport, const Attempt& attempt) {
   try {
-    return {transport, true, attempt()};
+    return {transport, true, attempt(), has_key(), has_key() && transport == Transport::iwarp};
   } catch (const Error& error) {
     return {transport, false, error.what()};
   }
@@ -50,6 +52,7 @@ std::string try_verbs(HostSurvey& survey) {
     }
   }
   if (usable.empty()) throw obstacle;
+  refuse_with_key({}, "verbs");
   return usable;
 }
 
@@ -116,7 +119,7 @@ std::string probe_listener(Transport transport, const SocketAddress& peer, const
   rdma::QueuePair queue_pair(domain, std::move(link), queue, queue, 0, {.send_depth = 1, .receive_depth = 1});
   queue_pair.connect({.timeout = probe_timeout});
   const rdma::Event answer = next_event(engine);
-  if (answer.error && answer.error->code() != Errc::rejected) {
+  if (answer.error && (answer.error->code() != Errc::rejected || answer.error->native() == EKEYREJECTED)) {
     throw Error(static_cast<Errc>(answer.error->code().value()),
                 answer.error->what() + (way.empty() ? "" : " (tried" + way.substr(1) + ")"));
   }
@@ -137,6 +140,8 @@ HostSurvey survey_host() {
     survey.locked_memory = limit.rlim_cur;
   survey.private_huge_pages = huge_page_setting("enabled");
   survey.shared_huge_pages = huge_page_setting("shmem_enabled");
+  survey.key_file = key_file_path({});
+  if (const SharedKeys keys = PresharedKeys::load({})) survey.keys = keys->size();
   advise(survey);
   return survey;
 }

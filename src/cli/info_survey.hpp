@@ -14,6 +14,9 @@ struct TransportFinding {
   Transport transport{};
   bool works = false;
   std::string reason;
+  /// What a connection over it would be.
+  bool authenticated = false;
+  bool encrypted = false;
 };
 
 struct DeviceFinding {
@@ -29,6 +32,8 @@ struct HostSurvey {
   std::string private_huge_pages;
   std::string shared_huge_pages;
   std::vector<std::string> advice;
+  std::string key_file;  ///< Empty for none.
+  std::size_t keys = 0;
 };
 
 HostSurvey survey_host();

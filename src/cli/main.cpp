@@ -7,7 +7,7 @@ int main(int count, char** arguments) {
     return Command::run(count, arguments, [](Command& program) {
       for (const auto declare :
            {declare_info, declare_check, declare_bench, declare_ping, declare_cat, declare_stats,
-            declare_tap_and_replay, declare_worker, declare_serve_and_fs, declare_run}) {
+            declare_tap_and_replay, declare_worker, declare_serve_and_fs, declare_run, declare_keygen}) {
         declare(program);
       }
     });

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include "cli/key_file.hpp"
 #include "cli/status.hpp"
 
 namespace yonder::cli {
@@ -29,6 +30,9 @@ void print_line(std::string_view line) {
 
 void print_note(std::string_view line) { std::fputs((terminal_text(line) + '\n').c_str(), stderr); }
 
-void announce_listening(std::string_view address) { print_note(fmt::format("listening on {}", address)); }
+void announce_listening(std::string_view address) {
+  print_note(fmt::format("listening on {}", address));
+  warn_if_open(address);
+}
 
 }  // namespace yonder::cli

@@ -17,7 +17,7 @@ void print_line(std::string_view line);
 /// One line to standard error, as `terminal_text`.
 void print_note(std::string_view line);
 
-/// What every server says once it is ready.
+/// What every server says once it is ready, with a warning if strangers can use it.
 void announce_listening(std::string_view address);
 
 }  // namespace yonder::cli

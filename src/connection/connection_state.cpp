@@ -188,6 +188,11 @@ void ConnectionState::on_established(rdma::Event& event) noexcept {
   try {
     if (state_ == State::route_resolved && managed()) meet(managed::Greeting::decode(event.private_data));
     if (state_ == State::route_resolved && !managed()) private_data = std::move(event.private_data);
+    if (transport != Transport::verbs) {
+      const rdma::QueuePairStatus status = pair_->status();
+      authenticated = status.authenticated;
+      encrypted = status.encrypted;
+    }
   } catch (...) {
     return std::exchange(opener_, nullptr)->on_open_failed(*this, current_error());
   }

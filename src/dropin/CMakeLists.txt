@@ -13,9 +13,10 @@ target_compile_options(yonder_dropin PRIVATE $<$<CONFIG:Release>:-O2> -fno-seman
   $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 target_compile_definitions(yonder_dropin PRIVATE YONDER_VERSION="${PROJECT_VERSION}")
 target_include_directories(yonder_dropin PRIVATE ${PROJECT_SOURCE_DIR}/src ${yonder_verbs_INCLUDE_DIRS})
-target_link_libraries(yonder_dropin PRIVATE yonder::yonder_static fmt::fmt)
+# The program may bring another OpenSSL, which a preloaded one would displace.
+target_link_libraries(yonder_dropin PRIVATE yonder::yonder_static yonder_openssl_on_demand fmt::fmt)
 target_link_options(yonder_dropin PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--exclude-libs,ALL)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--exclude-libs,ALL LINKER:--as-needed)
 install(TARGETS yonder_dropin LIBRARY NAMELINK_SKIP)
 
 # The command looks for it from its own folder, as installed and as built.

@@ -22,6 +22,9 @@ std::optional<Transport> pinned_transport() {
   fail(EINVAL, "no such transport");
 }
 
+/// The program knows nothing of the key, so it cannot explain these.
+bool is_about_key(const Error& error) noexcept { return error.native() == EKEYREJECTED; }
+
 }  // namespace
 
 Runtime::Runtime()
@@ -58,6 +61,8 @@ bool Runtime::dispatch_event() noexcept {
   try {
     std::optional<rdma::Event> event = engine.poll();
     if (!event) return false;
+    if (event->error && is_about_key(*event->error))
+      log::write(log::Area::verbs, log::Level::error, "{}", event->error->what());
     if (event->tag != 0 && !Object::tagged(event->tag).leaving) {
       Object::tagged(event->tag).on_event(*event);
     }
@@ -139,7 +144,8 @@ int errno_of(const Error& error) noexcept {
 
 int report_failure() noexcept {
   const Error error = current_error();
-  log::write(log::Area::verbs, log::Level::warn, "a call fails: {}", error.what());
+  log::write(log::Area::verbs, is_about_key(error) ? log::Level::error : log::Level::warn, "a call fails: {}",
+             error.what());
   return errno = errno_of(error);
 }
 

@@ -176,11 +176,19 @@ struct Requester::Core : Channel, std::enable_shared_from_this<Core> {
 };
 
 Task<Requester> Requester::connect(Context& context, std::string address, TransportOptions options) {
-  const std::string whole = Address::parse(address, default_port).to_string();
-  Connection connection = co_await context.connect(whole, connection_options(options));
-  auto core = std::make_shared<Core>(context, std::move(connection), options);
-  core->listen();
-  co_return Requester(std::move(core));
+  // A task starts later, when what the options point to may be gone.
+  constexpr auto task = [](Context& loop, std::string where, TransportOptions given,
+                           std::string key_file) -> Task<Requester> {
+    ConnectionOptions connecting = connection_options(given);
+    connecting.key_file = key_file;
+    const std::string whole = Address::parse(where, default_port).to_string();
+    Connection connection = co_await loop.connect(whole, connecting);
+    auto core = std::make_shared<Core>(loop, std::move(connection), given);
+    core->listen();
+    co_return Requester(std::move(core));
+  };
+  std::string key_file(std::exchange(options.key_file, {}));
+  return task(context, std::move(address), options, std::move(key_file));
 }
 
 // Dropping the connection fails its receive, and the loop then tells the callers.

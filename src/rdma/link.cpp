@@ -1,4 +1,5 @@
 #include "base/errors.hpp"
+#include "base/preshared_keys.hpp"
 #include "rdma/engine_state.hpp"
 #include "rdma/internals.hpp"
 
@@ -6,6 +7,7 @@ namespace yonder::rdma {
 
 Link::Link(Engine& engine, Transport transport, const SocketAddress& peer, std::uint64_t tag,
            const RouteOptions& options) {
+  if (transport == Transport::verbs) refuse_with_key(options.key_file, "verbs");
   const auto& parent = Internals::live(engine);
   state_ = owned_here(parent->part(transport != Transport::verbs).resolve(transport, peer, tag, options), parent);
 }
@@ -36,6 +38,7 @@ Listener::Listener(Engine& engine, Transport transport, const SocketAddress& add
   if (options.backlog == 0 || options.max_handshakes == 0) {
     throw Error(Errc::invalid_argument, "backlog and max_handshakes must be at least 1");
   }
+  if (transport == Transport::verbs) refuse_with_key(options.key_file, "verbs");
   const auto& parent = Internals::live(engine);
   state_ = owned_here(parent->part(transport != Transport::verbs).listen(transport, address, tag, options), parent);
 }

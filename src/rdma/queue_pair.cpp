@@ -2,6 +2,7 @@
 
 #include "base/bytes.hpp"
 #include "base/errors.hpp"
+#include "base/preshared_keys.hpp"
 #include "device/access_counts.hpp"
 #include "rdma/internals.hpp"
 #include "rdma/private_calls.hpp"
@@ -62,6 +63,8 @@ QueuePairOptions checked(QueuePairOptions options, const device::Device& device)
     throw make_error(Errc::invalid_argument, "device {} has no {} transport", device.attributes.name,
                      to_string(*options.transport));
   }
+  if (!device.attributes.soft) refuse_with_key(options.key_file, "verbs");
+  if (options.type == QueuePairType::datagram) refuse_with_key(options.key_file, "datagrams");
   if (!options.psn) options.psn = std::random_device()() & max_number;
   check_24_bits("a PSN", *options.psn);
   return options;

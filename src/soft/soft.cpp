@@ -81,6 +81,7 @@ class Engine final : public device::Engine {
     if (transport == Transport::shm && !options.socket_path.empty())
       route->peer_name = "shm://" + options.socket_path;
     route->tuning = options.tuning;
+    route->keys = PresharedKeys::load(options.key_file);
     const BiasedLock::Guard guard(reactor_->lock());
     reactor_->report(route->pending_events[0], {.type = rdma::EventType::address_resolved, .tag = tag});
     reactor_->report(route->pending_events[1], {.type = rdma::EventType::route_resolved, .tag = tag});

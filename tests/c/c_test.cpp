@@ -1,5 +1,8 @@
 // The C interface. examples/from_c.c uses it from C.
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 #include <yonder/offload/plugin.h>  // Its names must not clash.
 #include <yonder/yonder.h>
 
@@ -66,8 +69,23 @@ class CInterface : public testing::TestWithParam<const char*> {
   yonder_completion done{};
 };
 
+TEST_P(CInterface, AKeyFileCoversListenersAndConnections) {
+  const int file = memfd_create("key", MFD_CLOEXEC);
+  const std::string path = "/proc/self/fd/" + std::to_string(file);
+  ASSERT_EQ(fchmod(file, 0600), 0);
+  ASSERT_EQ(write(file, std::string(64, 'a').c_str(), 64), 64);
+  auto options = sized<yonder_manager_options>();
+  options.key_file = path.c_str();
+  start(&options);
+  EXPECT_TRUE(yonder_authenticated(manager, near));
+  EXPECT_EQ(yonder_encrypted(manager, far), GetParam() == std::string("iwarp"));
+  close(file);
+  EXPECT_FAILS(yonder_connect(manager, address, nullptr, &done), YONDER_ERRC_INVALID_ARGUMENT, "the key file");
+}
+
 TEST_P(CInterface, TransfersActAtTheirOffsets) {
   start();
+  EXPECT_FALSE(yonder_authenticated(manager, near) || yonder_encrypted(manager, near));
   EXPECT_STREQ(yonder_transport(manager, near), GetParam());
   std::array<std::uint64_t, 4> words{9, 9, 5, 0};
   yonder_buffer* adopted = nullptr;

@@ -80,6 +80,13 @@ class MeasuringScripts(CommandTest):
         for cell, cause in (("call", "a size"), ("call/big", "'big'"), ("shm/send/1/wan", "does not cross")):
             self.expect_failure(run(sys.executable, SOURCE / "bench" / "everyday", cell), 2, cause)
 
+    def test_keys_sets_a_key_beside_bare_openssl_and_beside_no_key(self):
+        records = self.records("keys")
+        self.assertEqual([record["reference"] for record in records], ["bare OpenSSL", *["no key"] * 3])
+        for record in records:
+            (ours,), (theirs,) = record["times_us"].values()
+            self.assertAlmostEqual(record["ratio"]["median"], ours / theirs)
+
     def test_a_cliff_is_a_steep_doubling_that_the_limit_does_not_share(self):
         cliffs = find_cliffs([1, 2, 4, 8], times=[2, 5, 15, 60], limit=[1, 1, 3, 6])
         self.assertEqual(cliffs, [Cliff(size=8, factor=4)])

@@ -55,6 +55,19 @@ class Examples(HostsTest):
         )
         self.assertIn("data transfers complete", self.output_of(receiver))
 
+    def test_a_key_covers_connected_queue_pairs_and_rules_out_datagrams(self):
+        self.succeed(*self.on("near", "/run/bin/yonder keygen cluster.key"))
+        line = "--key-file cluster.key ibv_rc_pingpong -g 0 -c -n 50"
+        self.check_pair(line, 18515, f"{line} HOST", r"\n50 iters in", r"\n50 iters in")
+        server = self.start_on("near", "--key-file cluster.key rdma_server")
+        wait_until(lambda: listens(server, 7471))
+        stranger = run(*self.on("far", f"rdma_client -s {ADDRESSES['near']}"))
+        self.assertIn("the listener has a key, and the client has none", stranger.stderr)
+        self.succeed(*self.on("far", f"--key-file cluster.key rdma_client -s {ADDRESSES['near']}"))
+        self.assertIn("the listener has a key, and the client has none", self.output_of(server))
+        datagrams = run(*self.on("near", "--key-file cluster.key ibv_ud_pingpong -g 0"))
+        self.expect_failure(datagrams, 1, "cannot protect datagrams")
+
     def test_a_pinned_transport_works_or_fails(self):
         server = self.start_on("near", "--transport iwarp rdma_server")
         wait_until(lambda: listens(server, 7471))

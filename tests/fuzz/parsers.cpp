@@ -1,8 +1,11 @@
 // The libFuzzer targets, one for each parser. YONDER_FUZZ names the one to run. A parser may refuse its input with
 // an Error; what it accepts must survive being written and read again.
+#include <fmt/core.h>
+
 #include <cstdlib>
 #include <map>
 
+#include "base/preshared_keys.hpp"
 #include "cli/check/protocol.hpp"
 #include "connection/protocol/managed.hpp"
 #include "soft/iwarp/mpa.hpp"
@@ -153,6 +156,21 @@ void fuzz_rdmap(Bytes input) {
   }
 }
 
+void fuzz_key_file(Bytes input) {
+  std::optional<PresharedKeys> keys;
+  try {
+    keys.emplace(as_text(input));
+  } catch (const Error&) {
+    return;
+  }
+  std::string text;
+  for (std::size_t i = 0; i < keys->size(); ++i) {
+    for (const std::byte byte : (*keys)[i]) text += fmt::format("{:02x}", std::to_integer<int>(byte));
+    text += '\n';
+  }
+  require(PresharedKeys(text) == *keys);
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -161,6 +179,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
                                                                    {"datagram", fuzz_datagram},
                                                                    {"endpoint", fuzz_endpoint},
                                                                    {"file_message", fuzz_file_message},
+                                                                   {"key_file", fuzz_key_file},
                                                                    {"manual_hello", fuzz_manual_hello},
                                                                    {"hello", fuzz_hello},
                                                                    {"managed", fuzz_managed},

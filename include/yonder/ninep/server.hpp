@@ -38,8 +38,8 @@ struct ServerOptions {
   std::function<void(std::string_view line)> report{};
 };
 
-/// Exports a directory over 9P2000.L, with no authentication, for as long as its context runs. It belongs to that
-/// context's thread, and is destroyed before it. New files get the client's mode less the process's umask.
+/// Exports a directory over 9P2000.L, with no authentication of users, for as long as its context runs. It belongs
+/// to that context's thread, and is destroyed before it. New files get the client's mode less the process's umask.
 ///
 /// Destruction drops the clients, and waits for file operations that are under way.
 class YONDER_API Server {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/preshared_keys.hpp"
 #include "cli/bench/endpoint.hpp"
 #include "cli/bench/report.hpp"
 #include "cli/bench/server.hpp"
@@ -116,6 +117,7 @@ Address pinned(Address address, std::optional<Transport> transport) {
 
 Address local_address(std::optional<Transport> transport) {
   if (transport != Transport::verbs) return {transport, "127.0.0.1", 0};
+  refuse_with_key({}, "verbs");
   for (const rdma::Device& device : rdma::Device::verbs()) {
     for (const rdma::PortAttributes& port : device.ports()) {
       for (const rdma::GidEntry& gid : port.gids) {

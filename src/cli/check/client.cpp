@@ -6,6 +6,7 @@
 #include "cli/check/checks.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/json.hpp"
+#include "cli/key_file.hpp"
 #include "cli/output.hpp"
 #include "cli/process.hpp"
 #include "cli/status.hpp"
@@ -150,6 +151,7 @@ void check_here(const Options& options, Tally& tally) {
   }
   for (const ServerProcess& server : servers) check_all(Address::parse(server.address()), options, tally);
   if (!no_verbs) return;
+  if (has_key()) return print_note(fmt::format("verbs was not checked: {}", no_verbs->what()));
   try {
     std::ignore = rdma::Device::verbs();
   } catch (const Error& error) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cli/key_file.hpp"
 #include "cli/status.hpp"
 #include "cli/units.hpp"
 #include "yonder/error.hpp"
@@ -14,7 +15,7 @@ namespace {
 std::vector<rdma::Device> candidates_for(const Wish& wish) {
   std::vector<rdma::Device> devices;
   try {
-    if (wish.name != "soft") devices = rdma::Device::verbs();
+    if (wish.name != "soft" && !(wish.name.empty() && has_key())) devices = rdma::Device::verbs();
   } catch (const Error&) {
     if (!wish.name.empty()) throw;
   }

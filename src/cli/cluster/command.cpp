@@ -1,4 +1,5 @@
 #include "cli/cluster/command.hpp"
+#include "base/preshared_keys.hpp"
 
 #include <fmt/core.h>
 
@@ -42,6 +43,7 @@ Plan make_plan(const Options& options, Rank ranks) {
   const bool multicast = options.pattern == Pattern::multicast;
   const Type type = options.type.value_or(multicast ? Type::ud : Type::rc);
   if (multicast && type != Type::ud) throw UsageError("--type: multicast works only over ud");
+  if (type == Type::ud) refuse_with_key({}, "datagrams");
   if (options.group && !multicast) throw UsageError("--group goes with --pattern multicast");
   if (type == Type::ud && options.device.transport) throw UsageError("--device: datagrams go over UDP; say soft");
   const Plan plan{.ranks = ranks,

@@ -1,15 +1,21 @@
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <grp.h>
 #include <pwd.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "base/descriptor.hpp"
+#include "base/preshared_keys.hpp"
 #include "cli/exposure.hpp"
 #include "cli/files/command.hpp"
 #include "cli/interrupt.hpp"
+#include "cli/key_file.hpp"
 #include "cli/output.hpp"
 #include "cli/status.hpp"
 #include "cli/units.hpp"
@@ -30,6 +36,18 @@ void become_user(const std::string& name) {
   checked(setresuid(user, user, user), action.c_str());
 }
 
+/// The key file may be for root alone, so the user that we become gets a copy in memory.
+Descriptor copy_of_key_file() {
+  const char* action = "cannot copy the key file";
+  const Descriptor file(open(key_file_path({}).c_str(), O_RDONLY | O_CLOEXEC), action);
+  Descriptor copy(memfd_create("yonder-key", MFD_CLOEXEC), action);
+  while (checked(sendfile(copy.get(), file.get(), nullptr, 64 << 10), action) > 0) {
+  }
+  checked(fchmod(copy.get(), S_IRUSR | S_IRGRP | S_IROTH), action);
+  set_key_file(fmt::format("/proc/self/fd/{}", copy.get()));
+  return copy;
+}
+
 void raise_to_hard_limit(decltype(RLIMIT_NOFILE) resource) {
   rlimit limit{};
   checked(getrlimit(resource, &limit), "cannot read a resource limit");
@@ -39,6 +57,7 @@ void raise_to_hard_limit(decltype(RLIMIT_NOFILE) resource) {
 
 /// Linux takes only an IPv4 number, and cannot use shm.
 std::string mount_advice(const std::string& listening, const ninep::ServerOptions& options) {
+  if (has_key()) return "Linux cannot mount with a key, so this export is for yonder fs alone";
   const Address address = Address::parse(listening);
   const std::vector<SocketAddress> hosts = address.path.empty() ? address.resolve() : std::vector<SocketAddress>();
   const auto host = std::find_if(hosts.begin(), hosts.end(),
@@ -57,10 +76,11 @@ std::string mount_advice(const std::string& listening, const ninep::ServerOption
 }  // namespace
 
 int run_serve(ServeOptions options) {
+  Descriptor key_copy = options.user && has_key() ? copy_of_key_file() : Descriptor();
   if (options.user) become_user(*options.user);
   if (geteuid() == 0 && !options.server.allow_root) {
     throw UsageError(
-        "9P has no authentication, so every client would be root here; give --user NAME, or --as-root");
+        "9P does not authenticate users, so every client would be root here; give --user NAME, or --as-root");
   }
   raise_to_hard_limit(RLIMIT_NOFILE);
   raise_to_hard_limit(RLIMIT_MEMLOCK);
@@ -70,6 +90,7 @@ int run_serve(ServeOptions options) {
   Context context(command_domain());
   const StopOnInterrupt stop(context);
   ninep::Server server(context, *options.directory, options.listen.to_string(), options.server);
+  key_copy = {};
   announce_listening(server.address());
   print_note(mount_advice(server.address(), options.server));
   if (options.server.transport.message_size == 0 && server.message_size() < ninep::max_message_size) {

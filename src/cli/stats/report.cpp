@@ -52,6 +52,7 @@ Fields fields_of(const Json& object, std::initializer_list<std::string_view> num
   if (object.is_object()) {
     for (const auto& [name, value] : object.items()) {
       if (value.is_string()) fields.texts[name] = value.get<std::string>();
+      if (value.is_boolean()) fields.numbers[name] = value.get<bool>() ? 1 : 0;
       if (value.is_number() && value >= 0 && value <= 0x1p64) fields.numbers[name] = value.get<double>();
     }
   }
@@ -166,8 +167,9 @@ Report parse_report(std::string json) {
       fields_of(part_of(root, "total", Json::value_t::object), {"connections", "connections_made"}));
   for (const Json& connection : list_of(root, "connections")) {
     report.connections.push_back(with_statistics(fields_of(connection, {"id"}, {"transport", "state", "peer"})));
-    // A program of the first release reports only the address.
+    // A program of the first release reports only the address, and has no key.
     report.connections.back().texts.try_emplace("peer_name", report.connections.back().text("peer"));
+    for (const char* name : {"authenticated", "encrypted"}) report.connections.back().numbers.try_emplace(name, 0);
   }
   for (const Json& object : list_of(root, "pools")) {
     Pool pool{fields_of(object, {"id", "allocations", "frees", "hits", "misses", "bytes_in_use", "bytes_total",

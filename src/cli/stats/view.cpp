@@ -158,15 +158,18 @@ Lines describe(const Report& report, std::size_t most_connections) {
                     pool["frees"]));
   }
 
-  Table connections(
-      4, {"ID", "PEER", "OVER", "STATE", "OPS", "OUT", "IN", "P50", "P99", "QUEUES", "STALLS", "ERRORS", "SERVED"});
+  Table connections(4, {"ID", "PEER", "OVER", "STATE", "OPS", "OUT", "IN", "P50", "P99", "QUEUES", "STALLS",
+                        "ERRORS", "SERVED", "SECURITY"});
   const auto shown = busiest_connections(report, most_connections);
   for (const Fields* each : shown) {
     const Fields& fields = *each;
     connections.add({whole(fields["id"]), fields.text("peer_name"), fields.text("transport"), fields.text("state"),
                      whole(fields.operations()), in_bytes(fields["bytes_out"]), in_bytes(fields["bytes_in"]),
                      latency(fields, "p50"), latency(fields, "p99"), queues(fields), whole(fields["credit_stalls"]),
-                     whole(fields["errors"]), in_bytes(fields["served_bytes_out"] + fields["served_bytes_in"])});
+                     whole(fields["errors"]), in_bytes(fields["served_bytes_out"] + fields["served_bytes_in"]),
+                     fields["encrypted"] != 0       ? "encrypted"
+                     : fields["authenticated"] != 0 ? "authenticated"
+                                                    : "none"});
   }
   connections.append_to(lines);
   note_the_rest(lines, report.connections.size() - shown.size());

@@ -134,6 +134,7 @@ void ListenerState::listen_on(Transport transport, const std::vector<SocketAddre
   rdma::ListenOptions options{options_.backlog, options_.max_handshakes, options_.handshake_timeout,
                               settings_->route.device, settings_->route.tuning};
   options.socket_path = address.path;
+  options.key_file = settings_->route.key_file;
   options.expose_pool_to_other_users = Internals::state(context_.domain())->exposed_to_other_users;
   const std::size_t before = listeners_.size();
   for (SocketAddress host : hosts) {

@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "base/locked_memory.hpp"
+#include "base/preshared_keys.hpp"
 #include "base/socket_address.hpp"
 #include "connection/protocol/managed.hpp"
 
@@ -64,10 +65,13 @@ Settings::Settings(const ConnectionOptions& given)
       private_data(checked_private_data(given.private_data)),
       route{.reserved_port = given.reserved_port, .device = std::string(given.device), .tuning = given.tuning} {
   check(given);
-  if (!given.key_file.empty()) throw Error(Errc::unsupported, "this build has no pre-shared keys");
+  // A bad file fails the call here, and not each transport in turn.
+  route.key_file = key_file_path(given.key_file);
+  if (!given.device.empty()) refuse_with_key(route.key_file, "verbs, which the option device asks for");
+  if (!route.key_file.empty()) PresharedKeys::load(route.key_file);
   if (!given.source.empty()) route.source = parse_source(given.source);
   options.private_data = {};
-  options.source = options.device = {};
+  options.source = options.device = options.key_file = {};
   // Longer times would overflow the clock.
   constexpr std::chrono::milliseconds year = std::chrono::hours(24 * 365);
   options.connect_timeout = std::min(options.connect_timeout, year);

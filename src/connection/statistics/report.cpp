@@ -79,6 +79,8 @@ void add_connection(Json& object, const ReportedConnection& connection) {
   object["local"] = detail::as_utf8(connection.identity.local.to_string());
   object["peer"] = detail::as_utf8(connection.identity.peer.to_string());
   object["peer_name"] = detail::as_utf8(connection.identity.peer_name);
+  object["authenticated"] = connection.identity.authenticated;
+  object["encrypted"] = connection.identity.encrypted;
   add_statistics(object, connection.statistics);
 }
 

@@ -35,10 +35,16 @@ std::uint64_t take_entries(Bytes data, std::vector<Entry>& entries, std::uint64_
 Task<Client> Client::connect(Context& context, std::string address, ClientOptions options,
                              std::string export_name) {
   if (options.transport.message_size == 0) options.transport.message_size = usual_message_size;
-  Requester requester = co_await Requester::connect(context, std::move(address), options.transport);
-  auto session = std::make_shared<Session>(context, std::move(requester), options);
-  co_await session->attach(std::move(export_name));
-  co_return Client(std::move(session));
+  Task<Requester> connecting = Requester::connect(context, std::move(address), options.transport);
+  options.transport.key_file = {};
+  constexpr auto task = [](Context& loop, Task<Requester> requester, ClientOptions given,
+                           std::string name) -> Task<Client> {
+    Requester connected = co_await std::move(requester);
+    auto session = std::make_shared<Session>(loop, std::move(connected), given);
+    co_await session->attach(std::move(name));
+    co_return Client(std::move(session));
+  };
+  return task(context, std::move(connecting), options, std::move(export_name));
 }
 
 std::uint32_t Client::message_size() const { return alive(session_)->message_size; }

@@ -146,6 +146,7 @@ Server::Server(Context& context, const std::string& directory, std::string_view 
   if (pins && transport.message_size == 0 && size_that_can_be_pinned(transport) < size) {
     core_->listen(where, size_that_can_be_pinned(transport));
   }
+  core_->options.transport.key_file = core_->facilities.transport.key_file = {};
   context.spawn(Core::accept_clients(core_));
 }
 

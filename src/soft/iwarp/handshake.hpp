@@ -4,7 +4,7 @@
 
 namespace yonder::soft::iwarp {
 
-/// A TCP connection, then an exchange of MPA start-up frames.
+/// A TCP connection, then TLS if there is a key, then an exchange of MPA start-up frames.
 extern const Protocol protocol;
 
 }  // namespace yonder::soft::iwarp

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/errors.hpp"
 #include "soft/setup/socket.hpp"
 
 namespace yonder::soft::iwarp {
@@ -42,6 +43,10 @@ class TcpStream final : public Stream {
   [[nodiscard]] device::Traffic traffic() const noexcept override {
     return {read_ + queued(SIOCINQ), written_, written_ - std::min(written_, queued(SIOCOUTQ)),
             std::chrono::microseconds(option<tcp_info>(TCP_INFO).tcpi_rtt)};
+  }
+  void restart_traffic() noexcept override { read_ = written_ = 0; }
+  [[nodiscard]] Error explain(int error) const noexcept override {
+    return system_error("the connection broke", error);
   }
 
  private:

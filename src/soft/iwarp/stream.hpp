@@ -7,6 +7,7 @@
 
 #include "base/descriptor.hpp"
 #include "device/traffic.hpp"
+#include "yonder/error.hpp"
 
 namespace yonder::soft::iwarp {
 
@@ -32,9 +33,18 @@ class Stream {
   /// What frames should stay inside, or 0 for nothing.
   [[nodiscard]] virtual std::size_t segment_size() const noexcept = 0;
   [[nodiscard]] virtual device::Traffic traffic() const noexcept = 0;
+  /// Leaves the handshake out of `traffic`.
+  virtual void restart_traffic() noexcept = 0;
+  /// Whether there is input that epoll does not show. After a short read there is none.
+  [[nodiscard]] virtual bool holds_input() const noexcept { return false; }
+  /// After a read that gave nothing: whether bytes came all the same, which it cannot give before more do.
+  [[nodiscard]] virtual bool read_advanced() const noexcept { return false; }
+  [[nodiscard]] virtual bool encrypts() const noexcept { return false; }
+  /// Why a read has failed with this errno.
+  [[nodiscard]] virtual Error explain(int error) const noexcept = 0;
 };
 
-/// The stream of a connected TCP socket that has TCP_NODELAY set.
+/// The stream of a TCP socket. A wire needs it connected, with TCP_NODELAY set.
 std::unique_ptr<Stream> tcp_stream(Descriptor socket);
 
 }  // namespace yonder::soft::iwarp

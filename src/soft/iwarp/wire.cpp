@@ -32,7 +32,11 @@ Wire::Wire(QueuePair& pair, std::unique_ptr<Stream> stream, const Terms& terms)
       rdmap_(terms, *this, pair.sends(), pair.memory(), pair.stream()) {
   served = &rdmap_.served();
   rdmap_.set_segment_size(stream_->segment_size());
+  encrypted = stream_->encrypts();
+  stream_->restart_traffic();
   watch(stream_->descriptor(), EPOLLIN);
+  readable_ = stream_->holds_input();
+  if (readable_) activate();
   output_pending_ = terms.initiator;
   if (!terms.initiator) return;
   if (terms.ready_by.write) reactor_.set_timer(ready_timer_, ready_interval_);
@@ -156,6 +160,7 @@ inline std::size_t Wire::read() noexcept {
   if (result <= 0) {
     readable_ = false;
     if (result == 0 || errno != EAGAIN || send_failed_) on_hang_up(result == 0 ? 0 : errno);
+    if (encrypted && pair_.ready() && stream_->read_advanced() && show_life()) output_pending_ = true;
     return 0;
   }
   const auto size = static_cast<std::size_t>(result);
@@ -165,12 +170,18 @@ inline std::size_t Wire::read() noexcept {
   return size;
 }
 
+/// Behind a proxy that buffers, the peer cannot tell from TCP that a long transfer is still arriving here. Returns
+/// whether it has framed something to say so.
+inline bool Wire::show_life() noexcept {
+  if (!soft_peer_) return false;
+  if (silent_since_ == 0) silent_since_ = reactor_.now();
+  if (reactor_.now() - silent_since_ < longest_silence) return false;
+  rdmap_.frame_empty_write();
+  return true;
+}
+
 inline void Wire::after_input() noexcept {
-  if (soft_peer_ && !rdmap_.decoder().between_frames() && pair_.ready()) {
-    // Behind a proxy that buffers, the peer cannot tell from TCP that a long transfer is still arriving here.
-    if (silent_since_ == 0) silent_since_ = reactor_.now();
-    if (reactor_.now() - silent_since_ >= longest_silence) rdmap_.frame_empty_write();
-  }
+  if (!rdmap_.decoder().between_frames() && pair_.ready()) show_life();
   if (!rdmap_.has_output()) return;
   const bool may_piggyback = soft_peer_ && reactor_.has_standby() && rdmap_.owes_only_a_proof();
   transmit(may_piggyback && piggyback_.pays());
@@ -298,7 +309,7 @@ void Wire::release_response() noexcept {
 
 void Wire::on_hang_up(int error) noexcept {
   send_failed_ = true;
-  if (error != 0 && error != EAGAIN) return pair_.stop(system_error("the connection broke", error));
+  if (error != 0 && error != EAGAIN) return pair_.stop(stream_->explain(error));
   if (rdmap_.decoder().between_frames() && error == 0) return pair_.stop({Errc::closed, "the peer disconnected"});
   pair_.stop({Errc::peer_lost, "the peer died or dropped the connection in the middle of a transfer"});
 }

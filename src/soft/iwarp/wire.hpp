@@ -36,6 +36,7 @@ class Wire final : public soft::Wire, private Queues {
   bool receive() noexcept;
   std::size_t read() noexcept;
   bool await_frame(bool patient) noexcept;
+  bool show_life() noexcept;
   void after_input() noexcept;
   bool transmit(bool piggyback = false) noexcept;
   void write(bool piggyback = false) noexcept;

@@ -32,12 +32,13 @@ ManualQueuePair::ManualQueuePair(std::shared_ptr<Reactor> reactor, std::shared_p
       confirms_sends_(setup.options.confirm_sends && type == rdma::QueuePairType::reliable) {
   state_ = State::reset;
   transport = setup.options.transport.value_or(Transport::iwarp);
+  keys_ = PresharedKeys::load(setup.options.key_file);
   const Egress egress(setup.options.path);
   const BiasedLock::Guard guard(lock_);
   if (type == rdma::QueuePairType::datagram) {
     open_datagram_wire(egress);
   } else {
-    NumberAllocator::Slot slot = numbers_->find_slot(*reactor_, egress.listening, setup.options.transport);
+    NumberAllocator::Slot slot = numbers_->find_slot(*reactor_, egress.listening, setup.options.transport, keys_);
     number_.emplace(*numbers_, slot.number);
     connector_ = std::make_unique<ManualConnector>(*this, std::move(slot));
   }
@@ -71,6 +72,8 @@ udp::Wire& ManualQueuePair::datagrams() const noexcept { return static_cast<udp:
 
 void ManualQueuePair::take_link(const std::shared_ptr<device::Link>& link) {
   const BiasedLock::Guard guard(lock_);
+  if (keys_ && !static_cast<const Link&>(*link).keys)
+    throw Error(Errc::invalid_argument, "the queue pair has a key, and the link has none");
   connector_.reset();
   set_link(link);
   if (state_ == State::reset) state_ = State::idle;

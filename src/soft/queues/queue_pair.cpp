@@ -58,6 +58,7 @@ void QueuePair::reset() noexcept {
 void QueuePair::set_link(const std::shared_ptr<device::Link>& link) noexcept {
   link_ = std::static_pointer_cast<Link>(link);
   local_ = link_->local;
+  keys_ = link_->keys;
   transport = link_->transport;
   peer = link_->peer;
   receive_wait_ = link_->tuning.receive_wait;
@@ -84,7 +85,9 @@ rdma::QueuePairStatus QueuePair::status() const {
                                .local = {0, rdma::Gid::of(local_), queue_pair_number},
                                .peer = rdma::Endpoint{.gid = rdma::Gid::of(peer)},
                                .mtu = port_mtu,
-                               .drops = drops_};
+                               .drops = drops_,
+                               .authenticated = wire_ && keys_,
+                               .encrypted = wire_ && wire_->encrypted};
   add_to(status);
   return status;
 }
@@ -160,7 +163,8 @@ void QueuePair::on_rejected(std::vector<std::byte> private_data) noexcept {
 }
 
 void QueuePair::on_dial_failed(const Error& error) noexcept {
-  const bool falls_back = redial_ && redial_->alternates && transport == Transport::shm;
+  const bool falls_back =
+      redial_ && redial_->alternates && transport == Transport::shm && error.code() != Errc::rejected;
   const bool waits = redial_ && error.code() == Errc::refused && Clock::now() < redial_->last_chance;
   if (!falls_back && !waits) return stop(error);
   log::write(log::Area::connection, log::Level::debug, "{} did not connect: {}", to_string(transport),

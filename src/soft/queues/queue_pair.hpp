@@ -38,6 +38,8 @@ class QueuePair : public WorkQueues, private device::StreamReader {
   /// What windows are bound to. Unlike the queue pair's number, it is never reused.
   [[nodiscard]] std::uint64_t serial() const noexcept { return serial_; }
   [[nodiscard]] bool ready() const noexcept { return state_ == State::ready; }
+  /// Null for none.
+  [[nodiscard]] const SharedKeys& keys() const noexcept { return keys_; }
   void set_local_address(const SocketAddress& address) noexcept {
     if (link_) local_ = address;
   }
@@ -82,6 +84,7 @@ class QueuePair : public WorkQueues, private device::StreamReader {
   std::optional<NumberAllocator::Number> number_;
   std::shared_ptr<Link> link_;
   SocketAddress local_;
+  SharedKeys keys_;
 
  private:
   /// What a connect keeps if it may try again.

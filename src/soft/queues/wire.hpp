@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/preshared_keys.hpp"
 #include "soft/fault.hpp"
 #include "soft/memory/protection_domain.hpp"
 #include "soft/progress/reactor.hpp"
@@ -47,6 +48,8 @@ class Wire : public Source, public device::DataPath {
     expects_receives_ = true;
   }
 
+  bool encrypted = false;
+
  protected:
   /// Whether a Send should be posted even if it could be copied within the call: `steps_left` like it would fill
   /// the wire, which can then read them where they are.
@@ -72,6 +75,7 @@ class Link : public device::Link {
 
   Tuning tuning;
   SocketAddress local;
+  SharedKeys keys;  ///< Null for none. The peer of a request has proved one of them.
 };
 
 /// A peer that has said what it wants, and waits for the answer. Destroying it unanswered rejects it.
@@ -90,14 +94,28 @@ struct ListeningSocket {
   Descriptor reservation;  ///< Keeps a port number taken, if the socket does not.
   SocketAddress address;
   std::unique_ptr<SocketFile> file{};
+  SharedKeys keys{};
+  std::string key_identity{};  ///< On shm.
+};
+
+/// The listening side of a handshake, until the peer's request is whole.
+class Answerer {
+ public:
+  virtual ~Answerer() = default;
+  [[nodiscard]] virtual const Descriptor& socket() const noexcept = 0;
+  /// Returns null until the request is whole, which then takes the socket. It throws to drop the peer.
+  virtual std::shared_ptr<Request> read_request() = 0;
+  /// The peer has begun well with one of the keys, and has yet to finish its proof and its request.
+  [[nodiscard]] virtual bool has_matched_key() const noexcept = 0;
+  /// For the log, while it has the socket.
+  [[nodiscard]] virtual std::string peer_name() const = 0;
 };
 
 struct Protocol {
-  ListeningSocket (*listen)(const SocketAddress& address, const rdma::ListenOptions& options);
-  /// Reads from a new peer. It returns null until the request is whole, then takes the socket. It throws to drop
-  /// it.
-  std::shared_ptr<Request> (*read_request)(Descriptor& socket, std::vector<std::byte>& so_far,
-                                           const rdma::ListenOptions& options);
+  ListeningSocket (*listen)(const SocketAddress& address, const rdma::ListenOptions& options, SharedKeys keys);
+  /// The last two outlive the result.
+  std::unique_ptr<Answerer> (*answer)(Descriptor socket, const ListeningSocket& listening,
+                                      const rdma::ListenOptions& options);
   std::unique_ptr<Dialer> (*dial)(QueuePair& pair, const rdma::RouteOptions& route,
                                   const rdma::ConnectOptions& options);
 };

@@ -8,12 +8,20 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "soft/soft.hpp"
+#include "soft/tls/mismatch.hpp"
+#include "soft/tls/session.hpp"
 
 namespace yonder::soft {
 namespace {
 
 /// Peers are refused one at a time, so one that says nothing must not hold up the others for long.
 constexpr std::chrono::milliseconds longest_refusal{500};
+/// A handshake with a key takes one more round trip, so a burst of honest clients would displace each other. One
+/// that has shown a key is safe for this long, while newcomers wait in the kernel.
+constexpr std::chrono::seconds grace_with_key{2};
+/// Key mismatches are logged by default, but a stranger must not be able to fill the log.
+constexpr std::chrono::seconds time_per_complaint{10};
+constexpr int most_complaints_at_once = 10;
 
 Descriptor open_spare() { return {eventfd(0, EFD_CLOEXEC), "cannot reserve a descriptor for the listener"}; }
 
@@ -27,6 +35,7 @@ class Acceptor final : public Source {
         listening_(std::move(listening)),
         options_(std::move(options)),
         take_(std::move(take)) {
+    if (listening_.keys) tls::Session::prepare();
     watch(listening_.socket, EPOLLIN);
   }
   ~Acceptor() override { unwatch(); }
@@ -34,6 +43,7 @@ class Acceptor final : public Source {
   void on_ready(std::uint32_t /*events*/) noexcept override {
     for (int i = 0; i < 32; ++i) {
       try {
+        if (must_wait_for_room()) return wait_for_room();
         if (!accept_one()) return;
       } catch (...) {
         return pause(current_error());
@@ -46,8 +56,11 @@ class Acceptor final : public Source {
    public:
     /// With a `refusal`, it has the spare descriptor's place, and only tells the peer.
     Handshake(Acceptor& acceptor, Descriptor socket, std::optional<Error> refusal)
-        : Source(acceptor.reactor_), acceptor_(acceptor), socket_(std::move(socket)), refusal_(std::move(refusal)) {
-      watch(socket_, EPOLLIN);
+        : Source(acceptor.reactor_),
+          acceptor_(acceptor),
+          answerer_(acceptor.protocol_.answer(std::move(socket), acceptor.listening_, acceptor.options_)),
+          refusal_(std::move(refusal)) {
+      watch(answerer_->socket(), EPOLLIN);
       const std::chrono::milliseconds timeout = acceptor.options_.handshake_timeout;
       reactor_.set_timer(timer_, refusal_ ? std::min(timeout, longest_refusal) : timeout);
     }
@@ -56,13 +69,18 @@ class Acceptor final : public Source {
     void on_ready(std::uint32_t /*events*/) noexcept override {
       try {
         unwatch();
-        const auto request = acceptor_.protocol_.read_request(socket_, so_far_, acceptor_.options_);
-        if (!request) return watch(socket_, EPOLLIN);
+        const auto request = answerer_->read_request();
+        if (!request) return watch(answerer_->socket(), EPOLLIN);
+        request->keys = acceptor_.listening_.keys;
         refusal_ ? request->reject(as_bytes(refusal_->what())) : acceptor_.take_(request);
       } catch (...) {
-        log::write(log::Area::connection, log::Level::info, "dropped a handshake: {}", current_error().what());
+        acceptor_.log_failure(*answerer_, current_error());
       }
       end();
+    }
+
+    [[nodiscard]] bool is_protected() const noexcept {
+      return answerer_->has_matched_key() && Clock::now() < began_ + grace_with_key;
     }
 
     std::list<Handshake>::iterator place;
@@ -71,9 +89,9 @@ class Acceptor final : public Source {
     void end() noexcept { acceptor_.drop(place); }
 
     Acceptor& acceptor_;
-    Descriptor socket_;
+    std::unique_ptr<Answerer> answerer_;
     std::optional<Error> refusal_;
-    std::vector<std::byte> so_far_;
+    Clock::time_point began_ = Clock::now();
     Timer timer_ = Timer::calling<&Handshake::end>(this);
   };
 
@@ -105,7 +123,30 @@ class Acceptor final : public Source {
 
   void drop(std::list<Handshake>::iterator handshake) noexcept {
     handshakes_.erase(handshake);
-    if (!spare_ && take_spare() && pause_timer_.pending()) resume();
+    if (waits_for_room_ || (!spare_ && take_spare() && pause_timer_.pending())) resume();
+  }
+
+  void log_failure(const Answerer& answerer, const Error& error) noexcept {
+    if (!tls::is_key_mismatch(error))
+      return log::write(log::Area::connection, log::Level::info, "dropped a handshake: {}", error.what());
+    const Clock::time_point now = Clock::now();
+    const bool loud =
+        complaints_paid_at_ < now + most_complaints_at_once * time_per_complaint - time_per_complaint / 2;
+    if (loud) complaints_paid_at_ = std::max(complaints_paid_at_, now) + time_per_complaint;
+    try {
+      log::write(log::Area::connection, loud ? log::Level::error : log::Level::info, "turned {} away: {}",
+                 answerer.peer_name(), error.what());
+    } catch (const std::bad_alloc&) {
+      log::write(log::Area::connection, log::Level::info, "dropped a handshake: {}", error.what());
+    }
+  }
+
+  [[nodiscard]] bool must_wait_for_room() const noexcept {
+    return handshakes_.size() >= options_.max_handshakes && handshakes_.front().is_protected();
+  }
+  void wait_for_room() noexcept {
+    waits_for_room_ = true;
+    stop_accepting();
   }
 
   bool take_spare() noexcept {
@@ -121,11 +162,15 @@ class Acceptor final : public Source {
   /// peers wait in the kernel.
   void pause(const Error& error) noexcept {
     log::write(log::Area::connection, log::Level::warn, "the listener pauses: {}", error.what());
+    stop_accepting();
+  }
+  void stop_accepting() noexcept {
     rewatch(0);
     reactor_.set_timer(pause_timer_, std::chrono::milliseconds(50));
   }
   void resume() noexcept {
     pause_timer_.cancel();
+    waits_for_room_ = false;
     take_spare();
     rewatch(EPOLLIN);
   }
@@ -137,6 +182,8 @@ class Acceptor final : public Source {
   /// Closed when descriptors have run out, which makes room to accept a peer and tell it so.
   Descriptor spare_ = open_spare();
   std::list<Handshake> handshakes_;
+  bool waits_for_room_ = false;
+  Clock::time_point complaints_paid_at_;  ///< Each logged mismatch moves it on.
   Timer pause_timer_ = Timer::calling<&Acceptor::resume>(this);
 };
 
@@ -187,7 +234,9 @@ std::unique_ptr<Source> create_acceptor(Reactor& reactor, const Protocol& protoc
 std::shared_ptr<device::Listener> create_listener(std::shared_ptr<Reactor> reactor, const Protocol& protocol,
                                                   const SocketAddress& address, std::uint64_t tag,
                                                   const rdma::ListenOptions& options) {
-  return std::make_shared<Listener>(std::move(reactor), protocol, protocol.listen(address, options), tag, options);
+  return std::make_shared<Listener>(std::move(reactor), protocol,
+                                    protocol.listen(address, options, PresharedKeys::load(options.key_file)), tag,
+                                    options);
 }
 
 }  // namespace yonder::soft

@@ -7,14 +7,15 @@
 
 namespace yonder::soft {
 
-SharedPort::SharedPort(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only)
-    : address(listening), transport(only) {
+SharedPort::SharedPort(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only,
+                       SharedKeys its_keys)
+    : address(listening), transport(only), keys(std::move(its_keys)) {
   SocketAddress bound = listening;
   for (const Transport wire : {Transport::iwarp, Transport::shm}) {
     if (only && only != wire) continue;
     ListeningSocket socket;
     try {
-      socket = protocol_of(wire).listen(bound, {});
+      socket = protocol_of(wire).listen(bound, {}, keys);
     } catch (const Error& error) {
       if (only || wire != Transport::shm || !forbids_shared_memory(error)) throw;
       log::write(log::Area::connection, log::Level::warn, "not listening on shm: {}", error.what());
@@ -55,16 +56,17 @@ std::optional<std::uint32_t> NumberAllocator::find_number_in(SharedPort& shared)
 }
 
 NumberAllocator::Slot NumberAllocator::find_slot(Reactor& reactor, const SocketAddress& listening,
-                                                 std::optional<Transport> only) {
+                                                 std::optional<Transport> only, const SharedKeys& keys) {
   std::erase_if(ports_, [](const auto& shared) { return shared.expired(); });
   for (auto known = ports_.rbegin(); known != ports_.rend(); ++known) {
     const std::shared_ptr<SharedPort> shared = known->lock();
-    if (shared->address != listening || shared->transport != only) continue;
+    const bool same_keys = shared->keys && keys ? *shared->keys == *keys : shared->keys == keys;
+    if (shared->address != listening || shared->transport != only || !same_keys) continue;
     if (const auto number = find_number_in(*shared)) return {shared, *number};
   }
   for (int attempt = 0; attempt < port_attempts; ++attempt) {
     try {
-      const auto shared = std::make_shared<SharedPort>(reactor, listening, only);
+      const auto shared = std::make_shared<SharedPort>(reactor, listening, only, keys);
       ports_.push_back(shared);
       if (const auto number = find_number_in(*shared)) return {shared, *number};
     } catch (const Error& error) {

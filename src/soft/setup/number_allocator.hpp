@@ -13,10 +13,11 @@ class ManualConnector;
 class SharedPort {
  public:
   /// An unset `only` listens on both wires.
-  SharedPort(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only);
+  SharedPort(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only, SharedKeys its_keys);
 
   const SocketAddress address;
   const std::optional<Transport> transport;
+  const SharedKeys keys;
   std::uint16_t port = 0;
   std::array<ManualConnector*, 256> slots{};
   /// Slots are taken in turn, so that the endpoint of a queue pair that has gone does not lead to the next one.
@@ -55,7 +56,8 @@ class NumberAllocator {
   [[nodiscard]] bool is_free(std::uint32_t number) const noexcept { return !taken_.contains(number); }
   /// A free number for a queue pair that has a link, and one for a queue pair that peers have to find.
   std::uint32_t find_number();
-  Slot find_slot(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only);
+  Slot find_slot(Reactor& reactor, const SocketAddress& listening, std::optional<Transport> only,
+                 const SharedKeys& keys);
 
  private:
   std::optional<std::uint32_t> find_number_in(SharedPort& shared) const noexcept;

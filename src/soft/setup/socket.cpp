@@ -22,6 +22,12 @@ SocketAddress local_address_of(const Descriptor& socket) noexcept {
   return from_native(native.get());
 }
 
+SocketAddress peer_address_of(const Descriptor& socket) noexcept {
+  NativeAddress native;
+  getpeername(socket.get(), native.get(), &native.length);
+  return from_native(native.get());
+}
+
 bool hung_up(const Descriptor& socket) noexcept {
   pollfd watched{socket.get(), POLLRDHUP, 0};
   return !socket || poll(&watched, 1, 0) > 0;

@@ -10,6 +10,7 @@ namespace yonder::soft {
 Descriptor open_socket(int family, int type);
 void set_option(const Descriptor& socket, int level, int name, int value) noexcept;
 SocketAddress local_address_of(const Descriptor& socket) noexcept;
+SocketAddress peer_address_of(const Descriptor& socket) noexcept;
 
 /// Whether the peer has closed its side, or there is no socket.
 bool hung_up(const Descriptor& socket) noexcept;

@@ -33,6 +33,8 @@ class SocketFile {
 
   /// From now on only the permissions of its folders keep users out.
   void open_to_all_users() const;
+  [[nodiscard]] dev_t device() const noexcept { return device_; }
+  [[nodiscard]] ino_t inode() const noexcept { return inode_; }
 
  private:
   std::string path_;

@@ -1,6 +1,8 @@
 #include "soft/shm/handshake.hpp"
 
+#include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -10,14 +12,15 @@
 #include "soft/setup/socket.hpp"
 #include "soft/setup/unix_socket.hpp"
 #include "soft/shm/hello.hpp"
+#include "soft/shm/key_proof.hpp"
 #include "soft/shm/wire.hpp"
+#include "soft/tls/mismatch.hpp"
 
 namespace yonder::soft::shm {
 namespace {
 
-UnixAddress abstract_name(const SocketAddress& address) {
-  return UnixAddress(std::string(1, '\0') + "yonder/" + address.to_string());
-}
+std::string name_at(const SocketAddress& address) { return "yonder/" + address.to_string(); }
+UnixAddress abstract_name(const SocketAddress& address) { return UnixAddress('\0' + name_at(address)); }
 
 /// The source address that the kernel picks for a destination equals it only if it is one of this host's.
 bool is_local(SocketAddress address) {
@@ -155,6 +158,54 @@ class Request final : public soft::Request {
   bool own_user_;
 };
 
+class Answerer final : public soft::Answerer {
+ public:
+  Answerer(Descriptor socket, const ListeningSocket& listening, const rdma::ListenOptions& options)
+      : socket_(std::move(socket)), listening_(listening), options_(options) {}
+
+  [[nodiscard]] const Descriptor& socket() const noexcept override { return socket_; }
+  [[nodiscard]] bool has_matched_key() const noexcept override { return proof_ && proof_->has_matched_key(); }
+  [[nodiscard]] std::string peer_name() const override { return name_of_process(peer_.process); }
+
+  std::shared_ptr<soft::Request> read_request() override {
+    try {
+      peer_ = check_user(socket_, options_);
+      return !listening_.keys || has_proof() ? read_hello() : nullptr;
+    } catch (const Error& error) {
+      const Hello::Type type = tls::is_key_mismatch(error) ? Hello::Type::reject : Hello::Type::decline;
+      send_refusal(socket_, type, as_bytes(error.what()));
+      throw;
+    }
+  }
+
+ private:
+  bool has_proof() {
+    if (!proof_) proof_.emplace(tls::Role::server, listening_.keys, listening_.key_identity);
+    std::optional<Hello> unproved;
+    const bool proved = advance_proof(*proof_, socket_, unproved);
+    if (unproved) throw tls::key_mismatch(tls::only_listener_has_key);
+    return proved;
+  }
+
+  std::shared_ptr<soft::Request> read_hello() {
+    std::vector<Descriptor> files;
+    std::optional<Hello> hello = receive_hello(socket_, files);
+    if (!hello) return nullptr;
+    if (hello->type != Hello::Type::request || files.size() != 3 || hello->data.size() > rdma::max_connect_data) {
+      throw Error(Errc::protocol, "the request is malformed");
+    }
+    // Servers choose their clients by address, which another user must not be able to make up.
+    if (!options_.socket_path.empty()) hello->destination = address_of_socket_file;
+    return std::make_shared<Request>(std::move(socket_), std::move(*hello), std::move(files), peer_);
+  }
+
+  Descriptor socket_;
+  const ListeningSocket& listening_;
+  const rdma::ListenOptions& options_;
+  PeerIdentity peer_{};
+  std::optional<tls::Session> proof_;
+};
+
 class Dialer final : public soft::Dialer {
  public:
   Dialer(QueuePair& pair, rdma::RouteOptions route, Bytes private_data)
@@ -173,6 +224,8 @@ class Dialer final : public soft::Dialer {
     unwatch();
     retry_timer_.cancel();
     pending_.reset();
+    proof_.reset();
+    socket_ = {};
   }
 
   [[nodiscard]] std::string_view awaited() const noexcept override {
@@ -182,7 +235,7 @@ class Dialer final : public soft::Dialer {
   void on_ready(std::uint32_t /*events*/) noexcept override {
     try {
       if (pending_) return take_answer(*pending_);
-      connect_to_listener();
+      proof_ ? prove_key() : connect_to_listener();
     } catch (...) {
       pair_.on_dial_failed(current_error());
     }
@@ -191,20 +244,39 @@ class Dialer final : public soft::Dialer {
  private:
   void retry() noexcept { on_ready(0); }
 
-  /// Returns whether the attempt goes on, and else leaves the cause in errno.
-  bool try_socket(Descriptor& socket, const UnixAddress& name) {
-    if (connect(socket.get(), name.get(), name.length) == 0) {
-      send_request(std::move(socket));
+  /// Returns whether the attempt goes on, and else leaves the cause in errno. `identity` gives the key's.
+  template <class Identity>
+  bool try_socket(Descriptor& socket, const UnixAddress& name, const Identity& identity) {
+    if (connect(socket.get(), name.get(), name.length) != 0) {
+      if (errno != EAGAIN) return false;
+      reactor_.set_timer(retry_timer_, std::chrono::milliseconds(5));
       return true;
     }
-    if (errno != EAGAIN) return false;
-    reactor_.set_timer(retry_timer_, std::chrono::milliseconds(5));
+    socket_ = std::move(socket);
+    own_user_ = check_user(socket_, route_).own_user;
+    if (pair_.keys()) proof_.emplace(tls::Role::client, pair_.keys(), identity());
+    watch(socket_, EPOLLIN);
+    proof_ ? prove_key() : send_request();
     return true;
+  }
+
+  /// With a key it connects through a descriptor of the file, which cannot be swapped while it is identified.
+  bool try_file(Descriptor& socket) {
+    const UnixAddress name(route_.socket_path);
+    if (!pair_.keys()) return try_socket(socket, name, [] { return std::string(); });
+    const int opened = open(route_.socket_path.c_str(), O_PATH | O_CLOEXEC);
+    if (opened < 0) return false;
+    const Descriptor file(opened, "cannot open the socket's file");
+    struct stat status{};
+    if (fstat(file.get(), &status) != 0) return false;
+    const std::string identity = identity_of_file(status.st_dev, status.st_ino);
+    return try_socket(socket, UnixAddress(fmt::format("/proc/thread-self/fd/{}", file.get())),
+                      [&] { return identity; });
   }
 
   void connect_to_file() {
     Descriptor socket = open_socket(AF_UNIX, SOCK_SEQPACKET);
-    if (try_socket(socket, UnixAddress(route_.socket_path))) return;
+    if (try_file(socket)) return;
     const int cause = errno;
     const auto failure = [&](Errc code, const char* why) { return Error(code, why, Scope::operation, cause); };
     switch (cause) {
@@ -227,17 +299,30 @@ class Dialer final : public soft::Dialer {
     const SocketAddress wildcard{.port = pair_.peer.port, .ipv6 = pair_.peer.ipv6};
     for (const SocketAddress& address :
          {pair_.peer, wildcard, SocketAddress{.port = wildcard.port, .ipv6 = true}}) {
-      if (try_socket(socket, abstract_name(address))) return;
+      if (try_socket(socket, abstract_name(address), [&] { return identity_of_name(name_at(address)); })) return;
       if (errno != ECONNREFUSED) throw system_error("cannot reach the listener");
     }
     throw Error(Errc::refused, "connection refused: nothing on this host listens for shm on that port",
                 Scope::operation, ECONNREFUSED);
   }
 
-  void send_request(Descriptor socket) {
-    const bool own_user = check_user(socket, route_).own_user;
+  void prove_key() {
+    std::optional<Hello> refusal;
+    if (advance_proof(*proof_, socket_, refusal)) return send_request();
+    if (!refusal) return;
+    tls::throw_if_about_key(refusal->data);
+    throw declined(*refusal);
+  }
+
+  static Error declined(const Hello& answer) {
+    return make_error(Errc::unsupported, "the listener cannot use shm: {}", printable(as_text(answer.data)));
+  }
+
+  void send_request() {
+    proof_.reset();
+    unwatch();
     const Descriptor lanes = create_shared_file("yonder-lanes", sizeof(Lanes));
-    const PendingSession& pending = pending_.emplace(pair_, std::move(socket), lanes, true, own_user);
+    const PendingSession& pending = pending_.emplace(pair_, std::move(socket_), lanes, true, own_user_);
     const std::array files{pair_.domain().key_file().get(), pair_.domain().arena_file().get(), lanes.get()};
     // A listener that declines at once may have hung up already, and its answer says why.
     const std::vector<std::byte> request = hello_.encode();
@@ -250,10 +335,9 @@ class Dialer final : public soft::Dialer {
     std::vector<Descriptor> files;
     std::optional<Hello> answer = receive_hello(pending.socket(), files);
     if (!answer) return;
+    if (answer->type == Hello::Type::reject && !pair_.keys()) tls::throw_if_about_key(answer->data);
     if (answer->type == Hello::Type::reject) return pair_.on_rejected(std::move(answer->data));
-    if (answer->type != Hello::Type::accept || files.size() != 2) {
-      throw make_error(Errc::unsupported, "the listener cannot use shm: {}", printable(as_text(answer->data)));
-    }
+    if (answer->type != Hello::Type::accept || files.size() != 2) throw declined(*answer);
     unwatch();
     auto wire = pending.make_wire(*answer, files);
     pending.complete();
@@ -264,16 +348,21 @@ class Dialer final : public soft::Dialer {
   QueuePair& pair_;
   const rdma::RouteOptions route_;
   Hello hello_;
+  Descriptor socket_;  ///< From the connect until the request.
+  bool own_user_ = false;
+  std::optional<tls::Session> proof_;
   std::optional<PendingSession> pending_;
   Timer retry_timer_ = Timer::calling<&Dialer::retry>(this);
 };
 
-ListeningSocket listen(const SocketAddress& address, const rdma::ListenOptions& options) {
+ListeningSocket listen(const SocketAddress& address, const rdma::ListenOptions& options, SharedKeys keys) {
   create_key_file();  // Throws if this process may have no shared memory.
-  ListeningSocket listening{open_socket(AF_UNIX, SOCK_SEQPACKET), {}, address};
+  ListeningSocket listening{open_socket(AF_UNIX, SOCK_SEQPACKET), {}, address, {}, std::move(keys)};
   if (!options.socket_path.empty()) {
     listening.file = std::make_unique<SocketFile>(listening.socket, options.socket_path);
     if (options.expose_pool_to_other_users) listening.file->open_to_all_users();
+    if (listening.keys)
+      listening.key_identity = identity_of_file(listening.file->device(), listening.file->inode());
     return listening;
   }
   if (address.port == 0) {
@@ -282,29 +371,16 @@ ListeningSocket listen(const SocketAddress& address, const rdma::ListenOptions& 
   } else if (!is_local(address)) {
     throw system_error("cannot bind the port", EADDRNOTAVAIL);
   }
+  if (listening.keys) listening.key_identity = identity_of_name(name_at(listening.address));
   const UnixAddress name = abstract_name(listening.address);
   if (bind(listening.socket.get(), name.get(), name.length) != 0) throw system_error("cannot bind the port");
   start_listening(listening.socket);
   return listening;
 }
 
-std::shared_ptr<soft::Request> read_request(Descriptor& socket, std::vector<std::byte>& /*so_far*/,
-                                            const rdma::ListenOptions& options) {
-  try {
-    const PeerIdentity peer = check_user(socket, options);
-    std::vector<Descriptor> files;
-    std::optional<Hello> hello = receive_hello(socket, files);
-    if (!hello) return nullptr;
-    if (hello->type != Hello::Type::request || files.size() != 3 || hello->data.size() > rdma::max_connect_data) {
-      throw Error(Errc::protocol, "the request is malformed");
-    }
-    // Servers choose their clients by address, which another user must not be able to make up.
-    if (!options.socket_path.empty()) hello->destination = address_of_socket_file;
-    return std::make_shared<Request>(std::move(socket), std::move(*hello), std::move(files), peer);
-  } catch (const Error& error) {
-    send_refusal(socket, Hello::Type::decline, as_bytes(error.what()));
-    throw;
-  }
+std::unique_ptr<soft::Answerer> answer(Descriptor socket, const ListeningSocket& listening,
+                                       const rdma::ListenOptions& options) {
+  return std::make_unique<Answerer>(std::move(socket), listening, options);
 }
 
 std::unique_ptr<soft::Dialer> dial(QueuePair& pair, const rdma::RouteOptions& route,
@@ -318,6 +394,6 @@ std::unique_ptr<soft::Dialer> dial(QueuePair& pair, const rdma::RouteOptions& ro
 
 }  // namespace
 
-const Protocol protocol{listen, read_request, dial};
+const Protocol protocol{listen, answer, dial};
 
 }  // namespace yonder::soft::shm

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/errors.hpp"
+#include "soft/tls/mismatch.hpp"
 #include "yonder/rdma/attributes.hpp"
 
 namespace yonder::soft::shm {
@@ -122,6 +123,7 @@ std::optional<Hello> receive_hello(const Descriptor& socket, std::vector<Descrip
   if (packet.size < 0) throw system_error("cannot read the handshake");
   if (packet.size == 0) throw Error(Errc::peer_lost, "the peer hung up during the handshake");
   if (packet.files_lost) throw system_error("cannot receive the peer's shared memory", EMFILE);
+  if (tls::starts_handshake(bytes)) throw tls::key_mismatch(tls::only_client_has_key);
   return Hello::decode(std::span(bytes).first(static_cast<std::size_t>(packet.size)));
 }
 

@@ -238,8 +238,9 @@ TEST_P(SoftConnecting, NeverFallsBackFromATransportThatWasNamed) {
     if (errc_of(taken) == Errc::ok) expect_error(client.context.connect(address_on(other, port)), Errc::refused);
     if (errc_of(ending_of(rdma::Device::verbs)) != Errc::no_device) return;
     const std::string verbs = address_on(Transport::verbs, port);
-    expect_mentions(expect_error(client.context.connect(verbs), Errc::no_device).what(), "verbs");
-    expect_error([&] { return client.context.listen(verbs); }, Errc::no_device);
+    const Errc obstacle = std::getenv("YONDER_KEY_FILE") != nullptr ? Errc::unsupported : Errc::no_device;
+    expect_mentions(expect_error(client.context.connect(verbs), obstacle).what(), "verbs");
+    expect_error([&] { return client.context.listen(verbs); }, obstacle);
   });
 }
 
