@@ -32,7 +32,8 @@ if(NOT CMAKE_SCRIPT_MODE_FILE)
 endif()
 
 execute_process(COMMAND ${CMAKE_NM} --undefined-only ${user} OUTPUT_VARIABLE called COMMAND_ERROR_IS_FATAL ANY)
-string(REGEX MATCHALL " U [A-Za-z][A-Za-z0-9_]*\n" called "${called}")
+# Leaving out the names of C++ shortens the searches below.
+string(REGEX MATCHALL " U (_[^Z]|[^_])[^\n]*\n" called "${called}")
 list(REMOVE_DUPLICATES called)
 set(count 0)
 foreach(library IN LISTS libraries)
