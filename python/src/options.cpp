@@ -132,6 +132,10 @@ Settings::Settings(const nb::dict& given, bool listens) {
   YONDER_READ(connection, receive_size);
   YONDER_READ(connection, list_length);
   YONDER_READ(connection, max_message_size);
+  // A larger message cannot be streamed, and with `survive_deadlines` one that is fetched has to be copied first.
+  constexpr std::uint64_t largest_streamed_by_default = 64 << 20;
+  connection.max_held_bytes =
+      std::max(connection.max_held_bytes, 2 * std::min(connection.max_message_size, largest_streamed_by_default));
   YONDER_READ(connection, max_held_bytes);
   YONDER_READ(connection, connect_timeout);
   YONDER_READ(connection, keepalive);

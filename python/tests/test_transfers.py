@@ -26,6 +26,18 @@ def test_a_message_arrives_whole_in_each_form(pair, size):
     assert far.receive_into(room) == size and room == data + b"\0"
 
 
+def test_the_largest_message_is_taken_in_unasked_unless_that_is_limited(address):
+    message = bytes(12 << 20)
+    with yonder.listen(address, max_message_size=len(message)) as listener:
+        near, far = yonder.Context().connect(listener.address), listener.accept()
+        near.send(message, timeout=60)
+        assert far.receive() == message
+    with yonder.listen(address, max_message_size=len(message), max_held_bytes=8 << 20) as listener:
+        near, far = yonder.Context().connect(listener.address), listener.accept()
+        with fails("timed_out"):
+            near.send(message, timeout=0.1)
+
+
 def test_a_message_that_does_not_fit_stays(pair):
     near, far = pair
     near.send(b"too long")

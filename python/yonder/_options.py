@@ -60,6 +60,7 @@ class ConnectionOptions(TypedDict, total=False):
     list_length: int
     max_message_size: int
     max_held_bytes: int
+    """Unlike in C++, its default is twice `max_message_size`, from 8 MiB up to 128 MiB."""
     connect_timeout: float
     keepalive: float
     private_data: Memory
