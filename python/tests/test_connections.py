@@ -1,12 +1,13 @@
 """Connecting and closing, options, errors and statistics."""
 
 import copy
+import re
 import typing
 
 import pytest
 import yonder
 
-from support import HOST, fails, until
+from support import HOST, SOURCE, fails, until
 
 
 def test_a_connection_says_what_it_is(address):
@@ -164,6 +165,23 @@ def test_a_socket_file_is_open_to_other_users_only_on_request(tmp_path, exposed,
     domain = yonder.Domain(expose_pool_to_other_users=exposed, pcie_ordering=yonder.PcieOrdering.RELAXED)
     with yonder.Context(domain).listen(f"shm://{tmp_path}/socket", ack_timeout=0.1):
         assert (tmp_path / "socket").stat().st_mode & 0o777 == mode
+
+
+@pytest.mark.parametrize(
+    "struct, declared",
+    [
+        ("ConnectionOptions", yonder.ConnectionOptions),
+        ("Tuning", yonder.ConnectionOptions),
+        ("ListenOptions", yonder.ListenOptions),
+        ("ContextOptions", yonder.ContextOptions),
+        ("DomainOptions", yonder.DomainOptions),
+    ],
+)
+def test_it_has_each_option_of_the_library(struct, declared):
+    headers = "".join((SOURCE / "include/yonder" / name).read_text() for name in ("options.hpp", "tuning.hpp"))
+    body = re.search(rf"^struct {struct} {{\n(.*?)^}};", headers, re.MULTILINE | re.DOTALL)[1]
+    fields = set(re.findall(r"^  \w.*? (\w+)(?: =|\{|;)", body, re.MULTILINE))
+    assert fields and fields - set(typing.get_type_hints(declared)) <= {"connection", "tuning"}
 
 
 def test_statistics_count_transfers(pair):
