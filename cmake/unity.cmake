@@ -7,7 +7,7 @@ function(yonder_unify_folders target)
     cmake_path(GET source PARENT_PATH folder)
     string(REPLACE "${PROJECT_SOURCE_DIR}/src/" "" folder "${folder}")
     string(MAKE_C_IDENTIFIER "${folder}" group)
-    set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+    set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP "${group}")
   endforeach()
   target_precompile_headers(${target} PRIVATE <algorithm> <any> <atomic> <chrono> <coroutine> <functional> <list> <map>
     <memory> <mutex> <optional> <span> <stop_token> <string> <thread> <unordered_map> <variant> <vector>

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 #include <fstream>
+#include <map>
 #include <memory>
 
 #include "base/errors.hpp"
@@ -53,8 +54,11 @@ std::vector<SocketAddress> likeliest_first(std::vector<SocketAddress> theirs,
     return most;
   };
   std::erase_if(theirs, [&](const SocketAddress& address) { return shared_bits(address) == 128; });
-  std::ranges::stable_sort(
-      theirs, {}, [&](const SocketAddress& address) { return std::pair(address.ipv6, -shared_bits(address)); });
+  // Not stable_sort, in which Clang 19 finds a deprecated call of GCC 12's library.
+  std::multimap<std::pair<bool, std::ptrdiff_t>, SocketAddress> ranked;
+  for (const SocketAddress& address : theirs)
+    ranked.emplace(std::pair(address.ipv6, -shared_bits(address)), address);
+  std::ranges::transform(ranked, theirs.begin(), [](const auto& entry) { return entry.second; });
   return theirs;
 }
 
