@@ -38,7 +38,7 @@ list(REMOVE_DUPLICATES called)
 set(count 0)
 foreach(library IN LISTS libraries)
   yonder_soname_of(${library} soname)
-  execute_process(COMMAND ${CMAKE_NM} --dynamic --defined-only --with-symbol-versions ${library}
+  execute_process(COMMAND ${CMAKE_NM} --dynamic --defined-only ${library}
     OUTPUT_VARIABLE defined COMMAND_ERROR_IS_FATAL ANY)
   # A function has no version, or its default one follows @@.
   string(REGEX MATCHALL " T [A-Za-z0-9_]+(@@[^\n]+)?\n" functions "${defined}")
