@@ -35,6 +35,9 @@ std::vector<SocketAddress> usable_for_sockets(std::vector<SocketAddress> found);
 /// What stands for both ends of a connection through a socket file, wherever an IP address is asked for.
 inline constexpr SocketAddress address_of_socket_file{.ip = {127, 0, 0, 1}};
 
+/// As the scope of a soft listener's IPv6 wildcard address, it leaves IPv4 out. The kernel ignores such a scope.
+inline constexpr std::uint32_t scope_without_ipv4 = 0xffff'ffff;
+
 /// The range that a reserved source port is taken from, from the top down.
 inline constexpr std::uint16_t lowest_reserved_port = 665;
 inline constexpr std::uint16_t highest_reserved_port = 1023;

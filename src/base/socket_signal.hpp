@@ -15,9 +15,11 @@ class SocketSignal {
  public:
   SocketSignal() {
     std::array ends{-1, -1};
-    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
+    socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends.data());
     reader_ = Descriptor(ends[0], "cannot create a socket pair");
     writer_ = Descriptor(ends[1], "cannot create a socket pair");
+    // Whoever takes it for the kernel's RDMA device and writes a command gets EPIPE, and no SIGPIPE.
+    shutdown(reader_.get(), SHUT_WR);
   }
 
   [[nodiscard]] int get() const noexcept { return reader_.get(); }

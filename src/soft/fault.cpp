@@ -27,7 +27,8 @@ Meaning meaning(Fault fault) noexcept {
     case Fault::bad_queue: return {Errc::protocol, "a frame names the wrong queue"};
     case Fault::bad_sequence: return {Errc::protocol, "a message is out of sequence, or one too many"};
     case Fault::bad_offset: return {Errc::protocol, "a frame has the wrong offset in its message"};
-    case Fault::cannot_invalidate: return {Errc::unsupported, "Send with Invalidate is not supported"};
+    case Fault::cannot_invalidate:
+      return {Errc::unsupported, "only a verbs program's type 2 window can be invalidated by a Send"};
     case Fault::none:
     case Fault::unknown: break;
   }
@@ -39,7 +40,7 @@ Meaning meaning(Fault fault) noexcept {
 Error refused_by_peer(Fault fault, int native) noexcept {
   const Meaning why = meaning(fault);
   return {why.code, make_error(why.code, "the peer refused a request: {}", why.text).what(), Scope::connection,
-          native};
+          fault == Fault::local && native == 0 ? failed_at_target : native};
 }
 
 Error refused_here(Fault fault) noexcept {

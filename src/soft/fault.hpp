@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 #include <string_view>
 
@@ -26,6 +27,9 @@ enum class Fault : std::uint8_t {
   cannot_invalidate,
   unknown,
 };
+
+/// The native status of `Fault::local`, which tells it from other ways to lose a peer.
+inline constexpr int failed_at_target = EREMOTEIO;
 
 /// The error of the side whose request was refused, and of the side that refused it.
 Error refused_by_peer(Fault fault, int native = 0) noexcept;

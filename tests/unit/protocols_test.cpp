@@ -182,5 +182,31 @@ TEST(Keys, DoNotRepeatAndDieWhenWithdrawn) {
   }
 }
 
+TEST(Keys, ATaggedOneIsLiveOnlyUnderItsLatestTagAndDisturbsNoOther) {
+  const auto table = std::make_unique<KeyTable>();
+  KeyIssuer issuer(*table, {1, 2, 3, 4, 5, 6});
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> keys;  // A plain one, and a tagged one.
+  for (std::uint32_t i = 0; i < 10'000; ++i) {
+    keys.emplace_back(issuer.issue({.address = i}), issuer.reserve_tagged() | i % 256);
+    const KeyFields fields{.length = i};
+    issuer.set_tagged(keys.back().second, &fields);
+  }
+  for (std::uint32_t i = 0; i < keys.size(); ++i) {
+    const auto [plain, tagged] = keys[i];
+    KeyView view;
+    ASSERT_TRUE(table->look_up(tagged, view) && view.length == i);
+    const KeyFields fields{.length = i + 1};
+    issuer.set_tagged(tagged, &fields);
+    ASSERT_TRUE(table->look_up(tagged, view) && view.length == i + 1) << "a cached view is stale";
+    issuer.set_tagged(tagged ^ 1, &fields);
+    ASSERT_TRUE(!table->look_up(tagged, view) && table->look_up(tagged ^ 1, view));
+    issuer.release_tagged(tagged);
+    ASSERT_FALSE(table->look_up(tagged ^ 1, view));
+    ASSERT_TRUE(table->look_up(plain, view) && view.address == i);
+    issuer.change(plain, {.address = i + 1});
+    ASSERT_TRUE(table->look_up(plain, view) && view.address == i + 1);
+  }
+}
+
 }  // namespace
 }  // namespace yonder::soft

@@ -8,6 +8,11 @@ using rdma::Opcode;
 /// What a Write weighs beyond its bytes.
 constexpr std::uint64_t weight_of_a_request = 4 << 10;
 
+Verb verb_of_marked(const Work& send) noexcept {
+  if (send.invalidates()) return send.solicited ? Verb::send_solicited_invalidate : Verb::send_invalidate;
+  return send.solicited ? Verb::send_solicited : Verb::send;
+}
+
 }  // namespace
 
 void Requester::frame_copy(const device::Step& step) noexcept {
@@ -33,9 +38,9 @@ bool Requester::frame_request() noexcept {
 bool Requester::frame_bytes(Work& work) noexcept {
   Encoder& encoder = channel_.encoder;
   const bool write = work.opcode == Opcode::write;
-  Segment segment{.verb = write            ? Verb::write
-                          : work.solicited ? Verb::send_solicited
-                                           : Verb::send,
+  Segment segment{.verb = write           ? Verb::write
+                          : work.marked() ? verb_of_marked(work)
+                                          : Verb::send,
                   .key = work.remote_key,
                   .sequence = send_sequence_ + 1,
                   .offset = (write ? work.remote_address : 0) + issued_bytes_};
@@ -71,6 +76,10 @@ bool Requester::frame_bytes(Work& work) noexcept {
 
 bool Requester::frame_immediate(Work& work) noexcept {
   if (channel_.encoder.room(Verb::immediate) == 0) return false;
+  if (work.invalidates()) {
+    work.remote_key = work.immediate;  // It goes in the header of the Send itself.
+    return half_framed_ = true;
+  }
   const bool write = work.opcode == Opcode::write;
   const Verb verb = write && work.solicited ? Verb::immediate_solicited : Verb::immediate;
   channel_.encoder.add(verb, ++send_sequence_, Immediate{work.immediate, !write});
@@ -206,7 +215,7 @@ std::optional<std::uint64_t> Requester::find_request(const Segment& culprit) con
 /// The request that waits for a proof of this message of queue 0.
 std::optional<std::uint64_t> Requester::find_message(std::uint32_t sequence) const noexcept {
   const auto messages = [](const Work& work) {
-    return (work.opcode == Opcode::send ? 1U : 0U) + (work.has_immediate ? 1U : 0U);
+    return (work.opcode == Opcode::send ? 1U : 0U) + (work.has_immediate && !work.invalidates() ? 1U : 0U);
   };
   // The number that the last message of each request has, or will have.
   std::uint32_t last = send_sequence_ + (in_message() && messages(sends_[issued_]) > 0 ? 1 : 0);

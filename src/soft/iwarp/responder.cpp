@@ -4,9 +4,12 @@ namespace yonder::soft::iwarp {
 
 bool Responder::begin_message(const Segment& segment) noexcept {
   if (segment.verb != Verb::send && segment.verb != Verb::send_solicited) [[unlikely]] {
-    if (!is_immediate(segment.verb)) return channel_.refuse(Fault::cannot_invalidate, segment);
-    if (segment.length != Immediate::size || segment.offset != 0 || !segment.last)
+    if (invalidates(segment.verb)) {
+      if (!channel_.memory.lets_peer_invalidate(segment.key))
+        return channel_.refuse(Fault::cannot_invalidate, segment);
+    } else if (segment.length != Immediate::size || segment.offset != 0 || !segment.last) {
       return channel_.refuse(Fault::bad_request, segment);
+    }
   }
   if (segment.sequence != messages_ + 1) return channel_.refuse(Fault::bad_sequence, segment);
   if (segment.offset != message_bytes_) return channel_.refuse(Fault::bad_offset, segment);
@@ -82,7 +85,9 @@ void Responder::end_unusual_message(const Segment& segment) noexcept {
     marks_.notice = true;
     length = std::exchange(written_, 0);
   }
-  marks_.solicited = segment.verb == Verb::send_solicited || segment.verb == Verb::immediate_solicited;
+  if (invalidates(segment.verb)) marks_.invalidated = segment.key;
+  marks_.solicited = segment.verb == Verb::send_solicited || segment.verb == Verb::immediate_solicited ||
+                     segment.verb == Verb::send_solicited_invalidate;
   dropped ? channel_.queues.count_drop() : channel_.queues.complete_receive(length, Errc::ok, &marks_);
   marks_ = {};
 }

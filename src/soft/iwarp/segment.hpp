@@ -25,6 +25,9 @@ enum class Verb : std::uint8_t {
 
 constexpr bool is_tagged(Verb verb) noexcept { return verb == Verb::write || verb == Verb::read_response; }
 constexpr bool is_send(Verb verb) noexcept { return verb >= Verb::send && verb <= Verb::send_solicited_invalidate; }
+constexpr bool invalidates(Verb verb) noexcept {
+  return verb == Verb::send_invalidate || verb == Verb::send_solicited_invalidate;
+}
 constexpr bool is_immediate(Verb verb) noexcept {
   return verb == Verb::immediate || verb == Verb::immediate_solicited;
 }
@@ -54,7 +57,7 @@ struct Segment {
   Verb verb{};
   bool last = true;
   std::uint32_t length = 0;    ///< Of the payload.
-  std::uint32_t key = 0;       ///< Tagged: the STag.
+  std::uint32_t key = 0;       ///< The STag of a tagged one, or the one to invalidate.
   std::uint32_t sequence = 0;  ///< Untagged: the message's number in its queue, from 1.
   std::uint64_t offset = 0;    ///< The tagged offset, or the offset in the message.
 
@@ -67,7 +70,7 @@ struct Segment {
     if (is_tagged(verb)) {
       writer.put<4>(key).put<8>(offset);
     } else {
-      writer.put<4>(0).put<4>(queue_of(verb)).put<4>(sequence).put<4>(offset);
+      writer.put<4>(invalidates(verb) ? key : 0).put<4>(queue_of(verb)).put<4>(sequence).put<4>(offset);
     }
   }
 

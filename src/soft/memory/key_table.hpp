@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <unordered_set>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -12,6 +13,9 @@
 #include "yonder/access.hpp"
 
 namespace yonder::soft {
+
+/// Beside the rights of a key: the peer of its queue pair may end it, by a Send with Invalidate.
+inline constexpr auto peer_may_invalidate = static_cast<Access>(0x40);
 
 /// What a key opens.
 struct KeyFields {
@@ -65,7 +69,7 @@ struct KeyView : KeyFields {
 };
 
 /// The table as it lies in shared memory. Keys are random, so their low bits index a sparse directory of dense
-/// entries.
+/// entries. A tagged key, whose low byte its owner chooses, is indexed by the bits above that.
 struct KeyTable {
   static constexpr std::size_t cells = 1 << 16;
   static constexpr std::uint32_t max_keys = 60'000;
@@ -88,6 +92,9 @@ struct KeyTable {
   bool look_up(std::uint32_t key, KeyView& view) const noexcept { return view.is(key) || load(key, view); }
   bool load(std::uint32_t key, KeyView& view) const noexcept;
   [[nodiscard]] bool is_live(std::uint32_t key) const noexcept;
+
+ private:
+  bool load_from(std::uint32_t cell, std::uint32_t key, KeyView& view) const noexcept;
 };
 
 /// Writes a table. A key is never 0, is hard to guess, and does not come again until 2^32 have been drawn.
@@ -100,13 +107,27 @@ class KeyIssuer {
 
   std::uint32_t issue(const KeyFields& fields);
   void withdraw(std::uint32_t key) noexcept;
+  /// Makes a live key open something else.
+  void change(std::uint32_t key, const KeyFields& fields) noexcept;
+
+  /// Sets aside the 256 keys that differ from the result only in their tag, the low byte. None of them is live.
+  std::uint32_t reserve_tagged();
+  /// Makes this one of them the only live one, or with null leaves none.
+  void set_tagged(std::uint32_t key, const KeyFields* fields) noexcept;
+  void release_tagged(std::uint32_t key) noexcept;
 
  private:
   std::uint32_t draw() noexcept;
+  void make_room(bool internal);
+  [[nodiscard]] bool is_free(std::uint32_t cell) const noexcept;
+  void take_entry(std::uint32_t cell) noexcept;
+  void rewrite(std::uint32_t cell, std::uint32_t key, const KeyFields* fields) noexcept;
 
   KeyTable& table_;
   Secret secret_;
   std::uint64_t drawn_ = 0;
+  std::uint64_t reused_ = 0;  ///< Counts changes and tagged keys. With `drawn_`, it makes a stamp's serial number.
+  std::unordered_set<std::uint32_t> tagged_;  ///< Without their tags.
   std::uint32_t used_ = 0;
   std::vector<std::uint16_t> free_;
 };

@@ -38,6 +38,11 @@ class MemoryView {
     return fault == Fault::none && misaligned ? Fault::bad_request : fault;
   }
 
+  [[nodiscard]] bool lets_peer_invalidate(std::uint32_t key) const noexcept {
+    KeyView view;
+    return table_->load(key, view) && view.check(queue_pair_, view.address, 0, peer_may_invalidate) == Fault::none;
+  }
+
   /// A local piece, or null if its key does not allow it.
   std::byte* resolve(const rdma::Piece& piece, Access wanted) noexcept {
     KeyView& view = wanted == Access::none ? source_ : sink_;

@@ -119,11 +119,7 @@ class ProtectionDomain::Region final : public device::Region {
       if (peer_writable() && domain->any_peer([](const auto& peer) { return peer->light; }))
         heavy_barrier(Reach::host);
     }
-    const auto biased_locks = domain->biased_locks_;
-    lock.unlock();
-    for (const auto& user : *biased_locks) {
-      if (const auto biased_lock = user.lock()) biased_lock->wait_for_holders();
-    }
+    domain->wait_for_users(lock);
   }
 
   [[nodiscard]] bool idle() const noexcept override {
@@ -241,6 +237,46 @@ void ProtectionDomain::invalidate(device::Window& any_window, std::uint64_t queu
   }
   window.withdraw();
   window.user.biased_lock.reset();
+}
+
+void ProtectionDomain::wait_for_users(std::unique_lock<std::mutex>& lock) noexcept {
+  const auto biased_locks = biased_locks_;
+  lock.unlock();
+  for (const auto& user : *biased_locks) {
+    if (const auto biased_lock = user.lock()) biased_lock->wait_for_holders();
+  }
+}
+
+void ProtectionDomain::change_access(device::Region& any_region, Access access) noexcept {
+  auto& region = static_cast<Region&>(any_region);
+  std::unique_lock lock(mutex_);
+  region.fields.rights = static_cast<std::uint64_t>(access);
+  if (region.live) issuer_.change(region.remote_key, region.fields);
+  wait_for_users(lock);
+}
+
+void ProtectionDomain::set_tagged_key(std::uint32_t key, const KeyFields* fields) noexcept {
+  std::unique_lock lock(mutex_);
+  issuer_.set_tagged(key, fields);
+  wait_for_users(lock);
+}
+
+std::uint32_t ProtectionDomain::reserve_tagged_keys() {
+  const std::lock_guard lock(mutex_);
+  return issuer_.reserve_tagged();
+}
+
+void ProtectionDomain::release_tagged_keys(std::uint32_t key) noexcept {
+  std::unique_lock lock(mutex_);
+  issuer_.release_tagged(key);
+  wait_for_users(lock);
+}
+
+void ProtectionDomain::invalidate_for_peer(std::uint32_t key) noexcept {
+  const std::lock_guard lock(mutex_);
+  KeyView view;
+  if (keys().load(key, view) && allows(static_cast<Access>(view.rights), peer_may_invalidate))
+    issuer_.set_tagged(key, nullptr);
 }
 
 void ProtectionDomain::add_user(const std::shared_ptr<BiasedLock>& biased_lock) {

@@ -62,6 +62,16 @@ class ProtectionDomain final : public device::ProtectionDomain,
   /// The caller holds the lock of the window's queue pair, so no other thread can be using the key.
   void invalidate(device::Window& window, std::uint64_t queue_pair);
 
+  /// For verbs programs, on memory that is not the arena's. These two return once no thread uses the earlier
+  /// rights.
+  void change_access(device::Region& region, Access access) noexcept;
+  void set_tagged_key(std::uint32_t key, const KeyFields* fields) noexcept;
+  /// As in `KeyIssuer`.
+  std::uint32_t reserve_tagged_keys();
+  void release_tagged_keys(std::uint32_t key) noexcept;
+  /// If its peer may. The caller holds the lock of the key's queue pair, so no other thread can be using it.
+  void invalidate_for_peer(std::uint32_t key) noexcept;
+
   /// Revoking a region waits for whichever threads hold these locks.
   void add_user(const std::shared_ptr<BiasedLock>& biased_lock);
   void add_peer(std::shared_ptr<PeerWriter> peer);
@@ -79,6 +89,8 @@ class ProtectionDomain final : public device::ProtectionDomain,
   class Window;
 
   [[nodiscard]] bool has_late_writer() noexcept;
+  /// Lets go of the lock first.
+  void wait_for_users(std::unique_lock<std::mutex>& lock) noexcept;
   template <class Test>
   [[nodiscard]] bool any_peer(Test test) const noexcept;
 

@@ -42,6 +42,12 @@ std::size_t CompletionQueue::poll(std::span<rdma::Completion> completions) noexc
   return count;
 }
 
+std::uint64_t CompletionQueue::count_unpolled() noexcept {
+  const BiasedLock::Guard guard(reactor_->lock());
+  reactor_->progress();
+  return entries_.size();
+}
+
 void CompletionQueue::arm() noexcept {
   const BiasedLock::Guard guard(reactor_->lock());
   armed_ = Armed::for_any;

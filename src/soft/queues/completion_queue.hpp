@@ -36,6 +36,8 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Channe
   void arm_solicited() noexcept override;
   bool grow(std::uint32_t depth) noexcept override;
 
+  [[nodiscard]] std::uint64_t count_unpolled() noexcept;
+
   /// Under the biased lock. False on an overrun.
   bool push(const rdma::Completion& completion, bool solicited) noexcept {
     if (entries_.full()) [[unlikely]]
@@ -55,6 +57,11 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Channe
   /// How many completions have been added, and taken, in all.
   [[nodiscard]] std::uint64_t added() const noexcept { return polled_ + entries_.size(); }
   [[nodiscard]] std::uint64_t polled() const noexcept { return polled_; }
+
+  /// Counted from 1, and not polled yet.
+  [[nodiscard]] const rdma::Completion& numbered(std::uint64_t number) noexcept {
+    return entries_[entries_.head() + (number - polled_ - 1)];
+  }
 
   static Error overrun_error() noexcept;
 
@@ -92,6 +99,11 @@ class Completer {
 
   [[nodiscard]] bool all_polled() const noexcept {
     return unpolled_.empty() || unpolled_[unpolled_.tail() - 1] <= queue_->polled();
+  }
+
+  [[nodiscard]] bool next_is_success() noexcept {
+    while (!unpolled_.empty() && unpolled_.front() <= queue_->polled()) unpolled_.pop();
+    return !unpolled_.empty() && queue_->numbered(unpolled_.front()).status == Errc::ok;
   }
 
   bool push(const rdma::Completion& completion, bool solicited) noexcept {

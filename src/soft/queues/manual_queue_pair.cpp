@@ -193,6 +193,8 @@ void ManualQueuePair::stop(const Error& error, std::optional<std::uint64_t> culp
   const Errc code = code_of(error);
   const bool peer_left = code == Errc::closed || code == Errc::peer_lost || code == Errc::peer_silent;
   if (state_ == State::peer_gone) return;
+  // iWARP's Terminate for this names no request.
+  if (!culprit && error.native() == failed_at_target && !sends_.empty()) culprit = sends_.head();
   if (!connector_ || !ready() || !peer_left || culprit) return QueuePair::stop(error, culprit);
   close_wire();
   state_ = State::peer_gone;

@@ -208,7 +208,8 @@ void QueuePair::stop(const Error& error, std::optional<std::uint64_t> culprit) n
   close_wire();
   state_ = State::stopped;
   if (!established) link_->reject({});
-  flush(culprit, code_of(error));
+  constexpr std::uint16_t remote_operation_error = 11;  // IBV_WC_REM_OP_ERR
+  flush(culprit, code_of(error), error.native() == failed_at_target ? remote_operation_error : 0);
   reactor_->report(ended_, {.type = established ? EventType::disconnected : EventType::connect_failed,
                             .tag = tag_,
                             .error = error.scope() == Scope::device ? error : error.with(Scope::connection),

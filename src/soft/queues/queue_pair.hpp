@@ -102,6 +102,7 @@ class QueuePair : public WorkQueues, private device::StreamReader {
   bool read_stream(const rdma::Piece& into) noexcept final;
   std::uint32_t withdraw_read() noexcept final;
   void on_overrun() noexcept final { QueuePair::stop(CompletionQueue::overrun_error(), {}); }
+  void invalidate_for_peer(std::uint32_t key) noexcept final { domain_->invalidate_for_peer(key); }
 
   const std::shared_ptr<ProtectionDomain> domain_;
   std::uint64_t serial_;

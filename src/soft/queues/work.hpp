@@ -10,6 +10,9 @@ namespace yonder::soft {
 inline constexpr std::uint32_t max_request_size = 1U << 31;
 inline constexpr std::uint32_t max_inline_size = 1024;
 
+/// As the operand of a Send with immediate data, it makes that a Send with Invalidate, and the data the key.
+inline constexpr std::uint64_t invalidating_operand = 0x696e'7661'6c69'6421;
+
 /// A posted send request. Requests are numbered in the order posted.
 struct Work {
   std::uint64_t id;
@@ -27,6 +30,9 @@ struct Work {
   bool solicited;  ///< Only if it takes a receive.
 
   [[nodiscard]] bool marked() const noexcept { return has_immediate || solicited; }
+  [[nodiscard]] bool invalidates() const noexcept {
+    return has_immediate && opcode == rdma::Opcode::send && operand == invalidating_operand;
+  }
   [[nodiscard]] bool streamed() const noexcept { return device::is_streamed(opcode, remote_key, remote_address); }
 };
 
@@ -41,6 +47,8 @@ struct Marks {
   bool solicited = false;
   bool notice = false;                           ///< It is a Write.
   std::optional<std::uint32_t> sender_number{};  ///< It is a datagram.
+  bool over_ipv6 = false;                        ///< That is how the datagram came.
+  std::uint32_t invalidated = 0;                 ///< The key that it ends, if any.
 };
 
 constexpr bool is_atomic(rdma::Opcode opcode) noexcept {

@@ -141,11 +141,15 @@ void WorkQueues::retire(std::uint64_t released, std::uint64_t proved) noexcept {
   }
 }
 
-void WorkQueues::flush(std::optional<std::uint64_t> culprit, Errc status) noexcept {
+void WorkQueues::flush(std::optional<std::uint64_t> culprit, Errc status, std::uint16_t native) noexcept {
   for (; !sends_.empty(); sends_.pop()) {
     const Work& work = sends_.front();
-    complete(send_completions_,
-             completion(work.id, 0, sends_.head() == culprit ? status : Errc::flushed, work.opcode));
+    rdma::Completion failed = completion(work.id, 0, Errc::flushed, work.opcode);
+    if (sends_.head() == culprit) {
+      failed.status = status;
+      failed.native = native;
+    }
+    complete(send_completions_, failed);
   }
   while (!receives_.empty()) complete_receive(0, Errc::flushed);
 }
@@ -195,10 +199,15 @@ void WorkQueues::complete_marked_receive(std::uint32_t length, Errc status) noex
   const Marks marks = *std::exchange(marks_, {});
   rdma::Completion done =
       completion(receives_.front().id, length, status, marks.notice ? Opcode::notice : Opcode::receive);
-  done.immediate = marks.immediate.value_or(0);
+  if (marks.invalidated != 0 && status == Errc::ok) invalidate_for_peer(marks.invalidated);
+  done.immediate = marks.immediate.value_or(marks.invalidated);
   done.has_immediate = marks.immediate.has_value();
   done.sender_number = marks.sender_number.value_or(0);
   done.has_header = marks.sender_number.has_value();
+  // RoCE has no service levels, and its NICs put the type of a datagram's packet in that field.
+  constexpr std::uint8_t udp_over_ipv6 = 0x9;
+  constexpr std::uint8_t udp_over_ipv4 = 0xa;
+  if (done.has_header) done.service_level = marks.over_ipv6 ? udp_over_ipv6 : udp_over_ipv4;
   complete(receive_completions_, done, marks.solicited);
   receives_.pop();
 }

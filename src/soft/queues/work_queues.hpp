@@ -18,6 +18,9 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
   void retire(std::uint64_t released, std::uint64_t proved) noexcept;
 
   [[nodiscard]] bool receives_polled() const noexcept { return receive_completions_.all_polled(); }
+  [[nodiscard]] bool has_unpolled_success() noexcept {
+    return send_completions_.next_is_success() || receive_completions_.next_is_success();
+  }
   /// The receive that the next Send fills. If there is none, the receiver-not-ready wait begins.
   Receive* await_receive() noexcept {
     receiving_ = true;
@@ -49,8 +52,9 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
   /// Stops at the first step that needs registered memory and has none.
   void enqueue(std::span<const device::Step> steps, std::uint64_t first_id) noexcept;
   rdma::Posted enqueue(std::span<const rdma::ReceiveRequest> requests) noexcept;
-  /// Completes all requests as `flushed`, but for the send request numbered `culprit`, which gets `status`.
-  void flush(std::optional<std::uint64_t> culprit = {}, Errc status = Errc::flushed) noexcept;
+  /// Completes all requests as `flushed`, but for the send request numbered `culprit`, which gets the rest.
+  void flush(std::optional<std::uint64_t> culprit = {}, Errc status = Errc::flushed,
+             std::uint16_t native = 0) noexcept;
   /// Drops all requests with no completion.
   void clear() noexcept;
   /// Forgets the message that is coming in, or that waits for a receive.
@@ -60,6 +64,7 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
       reactor_->set_timer(overrun_timer_, {});
   }
   virtual void on_overrun() noexcept = 0;
+  virtual void invalidate_for_peer(std::uint32_t key) noexcept = 0;
 
   const std::shared_ptr<Reactor> reactor_;
   std::unique_ptr<Wire> wire_;

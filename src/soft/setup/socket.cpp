@@ -39,11 +39,11 @@ Descriptor bind_port(const SocketAddress& address, int type) {
   try {
     socket = open_socket(address.ipv6 ? AF_INET6 : AF_INET, type);
   } catch (const Error& error) {
-    if (error.native() != EAFNOSUPPORT || !address.is_wildcard()) throw;
+    if (error.native() != EAFNOSUPPORT || !address.is_wildcard() || address.scope == scope_without_ipv4) throw;
     usable.ipv6 = false;
     socket = open_socket(AF_INET, type);
   }
-  if (usable.ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (usable.ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, address.scope == scope_without_ipv4 ? 1 : 0);
   // A restarted server need not wait out TIME_WAIT. UDP would share the port.
   if (type == SOCK_STREAM) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   NativeAddress native(usable);

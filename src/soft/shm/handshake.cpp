@@ -296,7 +296,8 @@ class Dialer final : public soft::Dialer {
     if (!route_.socket_path.empty()) return connect_to_file();
     if (!is_local(pair_.peer)) throw Error(Errc::unreachable, "the address is not one of this host's");
     Descriptor socket = open_socket(AF_UNIX, SOCK_SEQPACKET);
-    const SocketAddress wildcard{.port = pair_.peer.port, .ipv6 = pair_.peer.ipv6};
+    const SocketAddress wildcard{
+        .scope = pair_.peer.ipv6 ? scope_without_ipv4 : 0, .port = pair_.peer.port, .ipv6 = pair_.peer.ipv6};
     for (const SocketAddress& address :
          {pair_.peer, wildcard, SocketAddress{.port = wildcard.port, .ipv6 = true}}) {
       if (try_socket(socket, abstract_name(address), [&] { return identity_of_name(name_at(address)); })) return;

@@ -20,6 +20,7 @@ enum class Kind : std::uint8_t { send, write, read, fetch_add, compare_swap, res
 inline constexpr std::uint32_t mark_immediate = 1;
 inline constexpr std::uint32_t mark_solicited = 2;
 inline constexpr std::uint32_t mark_write = 4;
+inline constexpr std::uint32_t mark_invalidate = 8;  ///< The key is one to end, and there is no immediate data.
 
 /// A Send has these flags for a key.
 inline constexpr std::uint32_t send_wants_acknowledgement = 1;

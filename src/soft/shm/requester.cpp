@@ -69,7 +69,10 @@ bool Requester::access_directly(const Work& work, std::size_t most, std::size_t&
 bool Requester::push_mark(const Work& work) noexcept {
   if (!duplex_.has_room()) return false;
   const Operands operands{0,
-                          (work.has_immediate ? mark_immediate : 0) | (work.solicited ? mark_solicited : 0) |
+                          (work.invalidates()   ? mark_invalidate
+                           : work.has_immediate ? mark_immediate
+                                                : 0) |
+                              (work.solicited ? mark_solicited : 0) |
                               (work.opcode == Opcode::write ? mark_write : 0),
                           0};
   std::memcpy(duplex_.writer.body(), &operands, sizeof(operands));

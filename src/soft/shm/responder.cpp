@@ -52,7 +52,7 @@ inline Fault Responder::take_record(const Cell& cell, const Record& record) noex
                             : take_write(record, operands, payload.bytes);
     case Kind::response:
     case Kind::acknowledgement: return requester_.take_response(record, payload.bytes);
-    case Kind::mark: take_mark(record, operands); return Fault::none;
+    case Kind::mark: return take_mark(record, operands);
     default: return Fault::bad_opcode;
   }
 }
@@ -70,6 +70,7 @@ inline Fault Responder::take_send(const Record& record, const Payload& payload) 
   if (!pair_.memory().scatter(receive->local, received_bytes_, payload.prefix) ||
       !pair_.memory().scatter(receive->local, received_bytes_ + prefix_size, payload.bytes)) [[unlikely]] {
     pair_.complete_receive(0, Errc::local_access);
+    duplex_.note_fault(Fault::local, record.number);
     pair_.stop_for_local_memory({});
     return Fault::none;
   }
@@ -93,11 +94,15 @@ inline Fault Responder::end_send(const Record& record) noexcept {
   return std::exchange(send_wants_acknowledgement_, false) ? acknowledge(record) : Fault::none;
 }
 
-void Responder::take_mark(const Record& record, const Operands& operands) noexcept {
+Fault Responder::take_mark(const Record& record, const Operands& operands) noexcept {
   Marks& marks = pair_.marks();
   if ((operands.first & mark_immediate) != 0) marks.immediate = record.key;
   marks.solicited = (operands.first & mark_solicited) != 0;
   if ((operands.first & mark_write) != 0) written_bytes_ = 0;
+  if ((operands.first & mark_invalidate) == 0) return Fault::none;
+  if (!pair_.memory().lets_peer_invalidate(record.key)) return Fault::cannot_invalidate;
+  marks.invalidated = record.key;
+  return Fault::none;
 }
 
 Fault Responder::take_write(const Record& record, const Operands& operands, Bytes payload) noexcept {

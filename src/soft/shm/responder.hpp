@@ -116,7 +116,7 @@ class Responder {
   Fault take_send(const Record& record, const Payload& payload) noexcept;
   [[gnu::noinline]] Fault miss_send(const Record& record) noexcept;
   Fault end_send(const Record& record) noexcept;
-  [[gnu::noinline]] void take_mark(const Record& record, const Operands& operands) noexcept;
+  [[gnu::noinline]] Fault take_mark(const Record& record, const Operands& operands) noexcept;
   [[gnu::noinline]] Fault take_write(const Record& record, const Operands& operands, Bytes payload) noexcept;
   Fault take_streamed(InboundStream& stream, std::uint64_t address, Bytes payload) noexcept;
   [[gnu::noinline]] Fault take_write_with_immediate(const Record& record, const Operands& operands,

@@ -55,7 +55,10 @@ bool Receiver::deliver(Bytes packet, const sockaddr* sender) noexcept {
                                   static_cast<std::uint16_t>(udp_header_size + packet.size()));
   MemoryView& memory = pair_.memory();
   if (memory.scatter(receive->local, 0, routing) && memory.scatter(receive->local, routing.size(), payload)) {
-    pair_.marks() = {.immediate = header->immediate, .solicited = header->solicited, .sender_number = header->from};
+    pair_.marks() = {.immediate = header->immediate,
+                     .solicited = header->solicited,
+                     .sender_number = header->from,
+                     .over_ipv6 = (routing[0] >> 4) == std::byte{6}};
     pair_.complete_receive(length);
   } else {
     pair_.complete_receive(0, Errc::local_access);
