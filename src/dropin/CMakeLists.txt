@@ -11,10 +11,15 @@ set_target_properties(yonder_dropin PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_compile_options(yonder_dropin PRIVATE $<$<CONFIG:Release>:-O2> -fno-semantic-interposition
   $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+# These define calls of the C library, which its headers must not rename or define, and which a sanitizer may make
+# before it is ready.
+set_source_files_properties(system/files.cpp system/folders.cpp system/loader.cpp PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS "-fno-sanitize=all;-Wp,-U_FORTIFY_SOURCE,-U_FILE_OFFSET_BITS,-U_TIME_BITS")
 target_compile_definitions(yonder_dropin PRIVATE YONDER_VERSION="${PROJECT_VERSION}")
 target_include_directories(yonder_dropin PRIVATE ${PROJECT_SOURCE_DIR}/src ${yonder_verbs_INCLUDE_DIRS})
 # The program may bring another OpenSSL, which a preloaded one would displace.
-target_link_libraries(yonder_dropin PRIVATE yonder::yonder_static yonder_openssl_on_demand fmt::fmt)
+target_link_libraries(yonder_dropin PRIVATE yonder::yonder_static yonder_openssl_on_demand fmt::fmt ${CMAKE_DL_LIBS})
 target_link_options(yonder_dropin PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--exclude-libs,ALL LINKER:--as-needed)
 install(TARGETS yonder_dropin LIBRARY NAMELINK_SKIP)

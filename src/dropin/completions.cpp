@@ -2,6 +2,7 @@
 #include <netinet/in.h>
 
 #include "dropin/objects.hpp"
+#include "rdma/soft_extras.hpp"
 
 namespace yonder::dropin {
 namespace {
@@ -9,6 +10,7 @@ namespace {
 using rdma::Opcode;
 
 [[gnu::cold]] ibv_wc_status status_of(const rdma::Completion& completion) noexcept {
+  if (completion.native != 0) return static_cast<ibv_wc_status>(completion.native);
   switch (completion.status) {
     case Errc::flushed: return IBV_WC_WR_FLUSH_ERR;
     case Errc::local_access: return IBV_WC_LOC_PROT_ERR;
@@ -42,6 +44,21 @@ void translate(const rdma::Completion& completion, ibv_wc& out) noexcept {
   out.qp_num = completion.queue_pair;
   out.src_qp = completion.sender_number;
   out.wc_flags = (completion.has_header ? IBV_WC_GRH : 0) | (completion.has_immediate ? IBV_WC_WITH_IMM : 0);
+  out.sl = completion.service_level;
+  if (completion.immediate != 0 && !completion.has_immediate) [[unlikely]] {
+    out.invalidated_rkey = completion.immediate;
+    out.wc_flags = IBV_WC_WITH_INV;
+  }
+}
+
+[[gnu::cold]] void restore_names(Completions& queue, std::span<ibv_wc> completions) noexcept {
+  const std::lock_guard lock(Runtime::get().mutex);
+  for (ibv_wc& completion : completions) {
+    if (const auto found = queue.renamed.extract(completion.wr_id)) {
+      std::tie(completion.wr_id, completion.opcode) = found.mapped();
+    }
+  }
+  queue.has_renamed.store(!queue.renamed.empty(), std::memory_order_relaxed);
 }
 
 int poll_completions(ibv_cq* queue, int room, ibv_wc* out) noexcept {
@@ -59,6 +76,8 @@ int poll_completions(ibv_cq* queue, int room, ibv_wc* out) noexcept {
     }
     if (got < wanted.size()) break;
   }
+  if (count > 0 && ours(queue).has_renamed.load(std::memory_order_relaxed)) [[unlikely]]
+    restore_names(ours(queue), {out, out + count});
   return count;
 }
 
@@ -137,6 +156,7 @@ Completions& create_completions(Context& context, const ibv_cq_init_attr_ex& wan
       (flagged && (wanted.flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) != 0)) {
     fail_as_unsupported("a completion queue that ignores overruns or has a parent domain");
   }
+  require(wanted.cqe <= most_completions, "the depth is above max_cqe");
   require(wanted.comp_vector == 0, "there is one completion vector");
   Channel* channel = ours_or_null(wanted.channel);
   require(channel == nullptr || channel->owner == &context, "the channel belongs to another context");
@@ -169,7 +189,10 @@ ibv_cq* ibv_create_cq(ibv_context* context, int depth, void* user, ibv_comp_chan
 int ibv_resize_cq(ibv_cq* theirs, int depth) {
   return or_errno([&] {
     Completions& queue = ours(theirs);
-    require(depth > 0 && queue.queue.grow(static_cast<std::uint32_t>(depth)), "no queue can have that depth");
+    require(std::cmp_greater_equal(depth, rdma::count_unpolled(queue.queue)), "the queue holds more than that");
+    require(depth > 0 && std::cmp_less_equal(depth, most_completions) &&
+                queue.queue.grow(static_cast<std::uint32_t>(depth)),
+            "no queue can have that depth");
     queue.cqe = std::max(queue.cqe, depth);
   });
 }

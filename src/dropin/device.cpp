@@ -5,6 +5,7 @@
 #include <climits>
 
 #include "dropin/objects.hpp"
+#include "dropin/system/rdma_core.hpp"
 
 #undef ibv_query_port
 
@@ -14,10 +15,12 @@ namespace {
 /// A locally administered EUI-64 that spells the name.
 constexpr std::uint64_t device_guid = 0x0200'796f'6e64'6572;
 
+}  // namespace
+
 ibv_device* the_device() noexcept {
   // Vendors' libraries tell their own devices by a pointer that follows the public part.
   static struct {
-    ibv_device device{{}, IBV_NODE_CA, IBV_TRANSPORT_IB, "yonder0", "yonder0", "", "/sys/class/infiniband/yonder0"};
+    ibv_device device{{}, IBV_NODE_CA, IBV_TRANSPORT_IB, "yonder0", "uverbs0", "", "/sys/class/infiniband/yonder0"};
     std::array<void*, 16> no_provider{};
   } padded;
   return &padded.device;
@@ -29,16 +32,18 @@ ibv_device_attr describe_device() {
   ibv_device_attr device{};
   std::strcpy(device.fw_ver, YONDER_VERSION);
   device.node_guid = device.sys_image_guid = big_endian(device_guid);
+  device.vendor_id = device_guid >> 40;
+  device.vendor_part_id = device_guid >> 24 & 0xffff;
   device.max_mr_size = limits.region_size;
   device.page_size_cap = ~static_cast<std::uint64_t>(getpagesize() - 1);
-  device.device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+  device.device_cap_flags =
+      IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
   device.max_qp = device.max_cq = device.max_pd = device.max_ah = device.max_srq = count(limits.queue_pairs);
   device.max_mcast_grp = device.max_mcast_qp_attach = device.max_total_mcast_qp_attach = device.max_qp;
   device.max_qp_wr = count(limits.queue_depth);
   device.max_sge = device.max_sge_rd = device.max_srq_sge = count(limits.list_length);
-  // Programs make a queue of the greatest depth without a thought, so this is less than the device allows.
-  device.max_cqe = count(std::min(limits.completion_depth, 1U << 22));
-  device.max_mr = count(limits.regions);
+  device.max_cqe = most_completions;
+  device.max_mr = device.max_mw = count(limits.regions);
   device.max_qp_rd_atom = device.max_qp_init_rd_atom = count(limits.reads_in_flight);
   device.max_res_rd_atom = count(std::uint64_t{limits.reads_in_flight} * limits.queue_pairs);
   device.atomic_cap = IBV_ATOMIC_GLOB;
@@ -47,6 +52,8 @@ ibv_device_attr describe_device() {
   device.phys_port_cnt = 1;
   return device;
 }
+
+namespace {
 
 rdma::PortAttributes port_numbered(std::uint32_t number) {
   require(number == the_port, "the device has port 1 only");
@@ -67,8 +74,9 @@ int describe_port(ibv_context* /*context*/, std::uint8_t number, ibv_port_attr* 
     port.state = now.active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
     port.phys_state = now.active ? 5 : 3;  // LinkUp and Disabled.
     port.max_mtu = port.active_mtu = IBV_MTU_4096;
-    port.gid_tbl_len = static_cast<int>(now.gids.size());
-    port.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
+    // As a RoCE NIC's, the table is not full.
+    port.gid_tbl_len = static_cast<int>(now.gids.size() + 1);
+    port.port_cap_flags = port_capabilities;
     port.max_msg_sz = Runtime::get().device.attributes().limits.request_size;
     port.pkey_tbl_len = 1;
     // The least that can be said: one lane of 2.5 Gb/s.
@@ -94,10 +102,11 @@ ibv_gid_entry describe_gid(const rdma::GidEntry& entry) noexcept {
           if_nametoindex(entry.interface.c_str())};
 }
 
-ibv_gid_entry gid_numbered(std::uint32_t port, std::uint32_t index) {
+/// Nothing for the empty entry.
+std::optional<ibv_gid_entry> gid_numbered(std::uint32_t port, std::uint32_t index) {
   const std::vector<rdma::GidEntry> gids = port_numbered(port).gids;
-  require(index < gids.size(), "the port has no GID of that index");
-  return describe_gid(gids[index]);
+  require(index <= gids.size(), "the port has no GID of that index");
+  return index < gids.size() ? std::optional(describe_gid(gids[index])) : std::nullopt;
 }
 
 Object& source_of(const ibv_async_event& event) noexcept {
@@ -119,11 +128,14 @@ Context::Context() : verbs_context{} {
   context.async_fd = descriptor();
   context.num_comp_vectors = 1;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr): the header's own mark
+  static verbs_ex_private* const for_unknown_calls = refusing_provider(*the_device());
+  priv = for_unknown_calls;
   query_port = describe_port;
   query_device_ex = describe_device_in_full;
   install_completion_calls(*this);
   install_pair_calls(*this);
   install_posting_calls(*this);
+  install_window_calls(*this);
   install_refusals(*this);
 }
 
@@ -176,14 +188,17 @@ int ibv_query_port(ibv_context* context, std::uint8_t port, _compat_ibv_port_att
 }
 
 int ibv_query_gid(ibv_context* /*context*/, std::uint8_t port, int index, ibv_gid* out) {
-  return or_minus_one([&] { *out = gid_numbered(port, static_cast<std::uint32_t>(index)).gid; });
+  return or_minus_one(
+      [&] { *out = gid_numbered(port, static_cast<std::uint32_t>(index)).value_or(ibv_gid_entry{}).gid; });
 }
 
 int _ibv_query_gid_ex(ibv_context* /*context*/, std::uint32_t port, std::uint32_t index, ibv_gid_entry* out,
                       std::uint32_t flags, std::size_t size) {
   return or_errno([&] {
     require(flags == 0, "no flags are defined");
-    copy_out(out, size, gid_numbered(port, index));
+    const std::optional<ibv_gid_entry> entry = gid_numbered(port, index);
+    if (!entry) fail(ENODATA, "that entry of the GID table is empty");
+    copy_out(out, size, *entry);
   });
 }
 
@@ -202,10 +217,7 @@ ssize_t _ibv_query_gid_table(ibv_context* /*context*/, ibv_gid_entry* out, std::
 
 /// Private to rdma-core, whose ibv_devinfo calls it. Its own numbering has 1 for RoCE v2.
 int ibv_query_gid_type(ibv_context* /*context*/, std::uint8_t port, unsigned index, int* type) {
-  return or_minus_one([&] {
-    gid_numbered(port, index);
-    *type = 1;
-  });
+  return or_minus_one([&] { *type = gid_numbered(port, index) ? 1 : 0; });
 }
 
 int ibv_query_pkey(ibv_context* /*context*/, std::uint8_t port, int index, __be16* key) {

@@ -75,7 +75,7 @@ int post_draft(ibv_qp_ex* pair) noexcept {
 template <class... Arguments>
 void spoils_draft(void (*&call)(ibv_qp_ex*, Arguments...)) noexcept {
   call = [](ibv_qp_ex* pair, Arguments...) {
-    ours(pair).draft->error = unsupported("an ibv_wr call for windows, invalidation, TSO, XRC or atomic writes");
+    ours(pair).draft->error = unsupported("an ibv_wr call for TSO or XRC");
   };
 }
 
@@ -108,6 +108,20 @@ void install_drafting_calls(Pair& calls) noexcept {
   calls.wr_atomic_fetch_add = [](ibv_qp_ex* pair, Key key, Word at, Word addend) {
     begin_request(pair, IBV_WR_ATOMIC_FETCH_AND_ADD).wr.atomic = {at, addend, 0, key};
   };
+  calls.wr_atomic_write = [](ibv_qp_ex* pair, Key key, Word at, const void* word) {
+    begin_access(pair, IBV_WR_ATOMIC_WRITE, key, at);
+    const ibv_data_buf buffer{const_cast<void*>(word), sizeof(Word)};
+    set_inlined(pair, 1, &buffer);
+  };
+  calls.wr_bind_mw = [](ibv_qp_ex* pair, ibv_mw* window, Key key, const ibv_mw_bind_info* wanted) {
+    begin_request(pair, IBV_WR_BIND_MW).bind_mw = {window, key, *wanted};
+  };
+  calls.wr_local_inv = [](ibv_qp_ex* pair, Key key) {
+    begin_request(pair, IBV_WR_LOCAL_INV).invalidate_rkey = key;
+  };
+  calls.wr_send_inv = [](ibv_qp_ex* pair, Key key) {
+    begin_request(pair, IBV_WR_SEND_WITH_INV).invalidate_rkey = key;
+  };
 
   calls.wr_set_ud_addr = [](ibv_qp_ex* pair, ibv_ah* address, std::uint32_t number, Key key) {
     latest(*ours(pair).draft).wr.ud = {address, number, key};
@@ -123,12 +137,8 @@ void install_drafting_calls(Pair& calls) noexcept {
     set_inlined(pair, 1, &buffer);
   };
 
-  spoils_draft(calls.wr_bind_mw);
-  spoils_draft(calls.wr_local_inv);
-  spoils_draft(calls.wr_send_inv);
   spoils_draft(calls.wr_send_tso);
   spoils_draft(calls.wr_set_xrc_srqn);
-  spoils_draft(calls.wr_atomic_write);
 }
 
 }  // namespace yonder::dropin

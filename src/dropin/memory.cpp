@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "dropin/objects.hpp"
+#include "rdma/soft_extras.hpp"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -9,7 +10,6 @@
 namespace yonder::dropin {
 namespace {
 
-constexpr unsigned changed_by_peers = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 constexpr unsigned known_access = changed_by_peers | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
                                   IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB |
                                   IBV_ACCESS_OPTIONAL_RANGE;
@@ -28,34 +28,29 @@ void check_mapped(void* start, std::size_t length, bool writable) {
   if (result != 0) fail(EFAULT, "the memory is not mapped, or not with the rights asked for");
 }
 
-rdma::MemoryRegion register_memory(Domain& domain, void* start, std::size_t length, std::uint64_t address,
-                                   unsigned flags) {
+void check_access(void* start, std::size_t length, unsigned flags) {
   if ((flags & IBV_ACCESS_ON_DEMAND) != 0) fail_as_unsupported("IBV_ACCESS_ON_DEMAND");
   const bool writable = (flags & IBV_ACCESS_LOCAL_WRITE) != 0;
   require((flags & ~known_access) == 0, "unknown access flags");
   require(writable || (flags & changed_by_peers) == 0, "remote writes and atomics need IBV_ACCESS_LOCAL_WRITE");
   check_mapped(start, length, writable);
+}
+
+rdma::MemoryRegion register_memory(Domain& domain, void* start, std::size_t length, std::uint64_t address,
+                                   unsigned flags) {
+  check_access(start, length, flags);
   return {domain.domain, Bytes(static_cast<std::byte*>(start), length), access_from(flags),
           (flags & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : address};
 }
 
-struct Region final : ibv_mr, Object {
-  Region(Domain& parent, rdma::MemoryRegion made, unsigned access) : ibv_mr{}, region(std::move(made)) {
-    describe(parent, access);
-  }
-
-  void describe(Domain& parent, unsigned access) noexcept {
-    static_cast<ibv_mr&>(*this) = {parent.context,        &parent, region.bytes().data(),
-                                   region.bytes().size(), 0,       region.local_key(),
-                                   region.remote_key()};
-    flags = access;
-  }
-
-  rdma::MemoryRegion region;
-  unsigned flags = 0;
-};
-
 }  // namespace
+
+void Region::describe(Domain& parent, unsigned access) noexcept {
+  static_cast<ibv_mr&>(*this) = {parent.context,        &parent, region.bytes().data(),
+                                 region.bytes().size(), 0,       region.local_key(),
+                                 region.remote_key()};
+  flags = access;
+}
 
 Access access_from(unsigned flags) noexcept {
   const auto right = [&](unsigned flag, Access access) { return (flags & flag) != 0 ? access : Access::none; };
@@ -97,9 +92,15 @@ int ibv_rereg_mr(ibv_mr* theirs, int changes, ibv_pd* domain, void* start, std::
     require(parent.owner == region.owner, "the protection domain belongs to another context");
     const unsigned access =
         (changes & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? static_cast<unsigned>(flags) : region.flags;
-    region.region = (changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0
-                        ? register_memory(parent, start, length, address_of(start), access)
-                        : register_memory(parent, region.addr, region.length, region.region.address(), access);
+    require_no_windows(region);
+    if ((changes & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) {
+      region.region = register_memory(parent, start, length, address_of(start), access);
+    } else if (&parent != region.pd || ((access ^ region.flags) & IBV_ACCESS_ZERO_BASED) != 0) {
+      region.region = register_memory(parent, region.addr, region.length, region.region.address(), access);
+    } else {
+      check_access(region.addr, region.length, access);
+      rdma::change_access(region.region, parent.domain, access_from(access));
+    }
     --std::exchange(region.parents.front(), &parent)->users;
     ++parent.users;
     region.describe(parent, access);
@@ -108,7 +109,13 @@ int ibv_rereg_mr(ibv_mr* theirs, int changes, ibv_pd* domain, void* start, std::
   return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
 }
 
-int ibv_dereg_mr(ibv_mr* region) { return destroy(static_cast<Region&>(*region)); }
+int ibv_dereg_mr(ibv_mr* theirs) {
+  return or_errno([&] {
+    auto& region = static_cast<Region&>(*theirs);
+    require_no_windows(region);
+    Runtime::get().destroy(region);
+  });
+}
 
 }  // extern "C"
 }  // namespace yonder::dropin

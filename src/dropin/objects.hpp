@@ -17,6 +17,10 @@ namespace yonder::dropin {
 inline constexpr std::uint8_t the_port = 1;
 inline constexpr std::uint16_t the_partition_key = 0xffff;
 inline constexpr std::uint32_t most_inlined = 1024;
+inline constexpr std::uint32_t port_capabilities = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;
+inline constexpr unsigned changed_by_peers = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+/// Programs make a queue of the greatest depth without a thought, so this is less than the device allows.
+inline constexpr std::uint32_t most_completions = 1U << 22;
 
 struct Context final : verbs_context, Object {
   struct Event {
@@ -34,6 +38,16 @@ struct Domain final : ibv_pd, Object {
   explicit Domain(Context& parent) : ibv_pd{&parent.context, 0}, domain(Runtime::get().device) {}
 
   rdma::ProtectionDomain domain;
+};
+
+struct Region final : ibv_mr, Object {
+  Region(Domain& parent, rdma::MemoryRegion made, unsigned access) : ibv_mr{}, region(std::move(made)) {
+    describe(parent, access);
+  }
+  void describe(Domain& parent, unsigned access) noexcept;
+
+  rdma::MemoryRegion region;
+  unsigned flags = 0;
 };
 
 struct AddressHandle final : ibv_ah, Object {
@@ -59,6 +73,11 @@ struct Completions final : ibv_cq_ex, Object {
   rdma::CompletionQueue queue;
   std::mutex polling;  ///< From ibv_start_poll to ibv_end_poll, for `current`.
   ibv_wc current{};
+
+  /// What the program is to see of requests that the device knows as Writes, by the ids that they were posted with.
+  std::unordered_map<std::uint64_t, std::pair<std::uint64_t, ibv_wc_opcode>> renamed;
+  /// Relaxed: it is set before such a request is posted, and the device's lock orders that with the poll.
+  std::atomic<bool> has_renamed = false;
 };
 
 struct SharedReceives final : ibv_srq, Object {
@@ -114,6 +133,8 @@ struct Pair final : ibv_qp_ex, Object {
   /// empty Read that would confirm it. Relaxed: it is set before the program learns of the connection.
   std::atomic<bool> acts_as_iwarp = false;
   PairWatcher* watcher = nullptr;
+  const bool counts_bytes;  ///< For the log, if that is on.
+  std::atomic<std::uint64_t> bytes_posted = 0;
 };
 
 inline Context& ours(ibv_context* context) noexcept { return static_cast<Context&>(*verbs_get_ctx(context)); }
@@ -139,6 +160,8 @@ inline int destroy(Object& object) noexcept {
 inline rdma::Gid gid_from(const ibv_gid& gid) noexcept { return std::bit_cast<rdma::Gid>(gid); }
 inline ibv_gid to_verbs(const rdma::Gid& gid) noexcept { return std::bit_cast<ibv_gid>(gid); }
 
+ibv_device* the_device() noexcept;
+ibv_device_attr describe_device();
 Context& open_context();
 Domain& create_domain(Context& context);
 Access access_from(unsigned flags) noexcept;
@@ -151,6 +174,13 @@ Pair& create_pair(ibv_qp_init_attr_ex& wanted);
 int required_attributes(ibv_qp_type type, ibv_qp_state to);
 ibv_qp_init_attr_ex extended(const ibv_qp_init_attr& wanted, ibv_pd* domain) noexcept;
 
+/// Posts `request` in place of `work`, whose completion gets this opcode. No poll sees that before the lock is
+/// free.
+void post_as(Pair& pair, const ibv_send_wr& work, ibv_wc_opcode opcode, rdma::SendRequest request);
+void post_bind(Pair& pair, const ibv_send_wr& work);
+void post_invalidate(Pair& pair, const ibv_send_wr& work);
+void require_no_windows(const Region& region);
+
 /// The peer's GID. Without a global route it is zeros, which means this host.
 rdma::Gid destination_of(const ibv_ah_attr& route);
 ibv_ah_attr route_to(const rdma::Gid& gid) noexcept;
@@ -161,6 +191,7 @@ void detach(Pair& pair, const rdma::Gid& group);
 void install_completion_calls(Context& context) noexcept;
 void install_pair_calls(Context& context) noexcept;
 void install_posting_calls(Context& context) noexcept;
+void install_window_calls(Context& context) noexcept;
 void install_refusals(Context& context) noexcept;
 void install_drafting_calls(Pair& pair) noexcept;
 

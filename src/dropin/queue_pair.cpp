@@ -1,4 +1,6 @@
 // A queue pair's life. Its moves are in states.cpp.
+#include <sys/resource.h>
+
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "dropin/objects.hpp"
@@ -7,11 +9,12 @@ namespace yonder::dropin {
 namespace {
 
 constexpr std::uint64_t datagram_operations = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
-constexpr std::uint64_t unreliable_operations =
-    datagram_operations | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+constexpr std::uint64_t unreliable_operations = datagram_operations | IBV_QP_EX_WITH_RDMA_WRITE |
+                                                IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_BIND_MW |
+                                                IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV;
 constexpr std::uint64_t reliable_operations = unreliable_operations | IBV_QP_EX_WITH_RDMA_READ |
                                               IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
-                                              IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+                                              IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_WRITE;
 
 bool has(const ibv_qp_init_attr_ex& wanted, std::uint32_t field) noexcept {
   return (wanted.comp_mask & field) != 0;
@@ -53,6 +56,18 @@ ibv_qp_cap granted(const rdma::QueueLimits& limits) noexcept {
           limits.inline_size};
 }
 
+/// A NIC's queue pair needs no descriptor. One of ours keeps a socket, and holds a few more while it connects. So
+/// the soft limit grows with their number, and the program keeps what it had.
+void make_room_for_descriptors(std::size_t pairs) noexcept {
+  constexpr rlim_t for_each_pair = 8;
+  static std::size_t covered = 16;
+  rlimit limit{};
+  if (pairs <= covered || getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur += std::min(limit.rlim_max - limit.rlim_cur, covered * for_each_pair);
+  setrlimit(RLIMIT_NOFILE, &limit);
+  covered *= 2;
+}
+
 /// A failure that no completion tells of is an asynchronous event.
 std::optional<ibv_event_type> event_for(const rdma::Event& event) noexcept {
   if (event.in_completion || !event.error) return {};
@@ -70,7 +85,8 @@ Pair::Pair(Domain& parent, const ibv_qp_init_attr_ex& wanted)
     : ibv_qp_ex{},
       pair(parent.domain, ours(wanted.send_cq).queue, ours(wanted.recv_cq).queue, tag(), options_for(wanted)),
       limits(granted(pair.limits())),
-      signals_all(wanted.sq_sig_all != 0) {
+      signals_all(wanted.sq_sig_all != 0),
+      counts_bytes(log::enabled(log::Area::verbs, log::Level::info)) {
   qp_base.context = parent.context;
   qp_base.qp_context = wanted.qp_context;
   qp_base.pd = &parent;
@@ -87,13 +103,17 @@ Pair::Pair(Domain& parent, const ibv_qp_init_attr_ex& wanted)
 }
 
 Pair::~Pair() {
+  if (bytes_posted > 0) {
+    log::write(log::Area::verbs, log::Level::info, "queue pair {:#x} posted {} bytes over {}", qp_base.qp_num,
+               bytes_posted.load(), qp_base.qp_type == IBV_QPT_UD ? "udp" : to_string(pair.transport()));
+  }
   Runtime::get().pairs.erase(qp_base.qp_num);
   if (watcher != nullptr) watcher->on_pair_destroyed();
 }
 
 void Pair::on_event(rdma::Event& event) {
   if (event.error && event.error->code() != Errc::closed) {
-    log::write(log::Area::verbs, log::Level::warn, "queue pair {:#x}: {}", qp_base.qp_num, event.error->what());
+    log_failure(fmt::format("queue pair {:#x}", qp_base.qp_num), *event.error);
   }
   if (event.type == rdma::EventType::disconnected) {
     const auto report = [&](ibv_event_type type) { owner->events.push({{{.qp = &qp_base}, type}, this}); };
@@ -121,6 +141,7 @@ Pair& create_pair(ibv_qp_init_attr_ex& wanted) {
   Completions& receives = ours(wanted.recv_cq);
   require(sends.owner == parent.owner && receives.owner == parent.owner,
           "a completion queue belongs to another context");
+  make_room_for_descriptors(Runtime::get().pairs.size() + 1);
   Pair& made = Runtime::get().add(std::make_unique<Pair>(parent, wanted), parent.owner,
                                   {&parent, &sends, &receives, ours_or_null(wanted.srq)});
   wanted.cap = made.limits;

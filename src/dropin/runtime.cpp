@@ -3,7 +3,7 @@
 #include <poll.h>
 
 #include <atomic>
-#include <set>
+#include <charconv>
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
@@ -22,13 +22,25 @@ std::optional<Transport> pinned_transport() {
   fail(EINVAL, "no such transport");
 }
 
+std::uint16_t chosen_port_offset() {
+  const char* variable = secure_getenv("YONDER_RUN_PORT_OFFSET");
+  const std::string_view text = variable == nullptr ? "" : variable;
+  std::uint16_t offset = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), offset);
+  if (text.empty() || (error == std::errc() && end == text.end())) return offset;
+  log::write(log::Area::verbs, log::Level::error, "YONDER_RUN_PORT_OFFSET: '{}' is not 0 to 65535", text);
+  fail(EINVAL, "no such port offset");
+}
+
 /// The program knows nothing of the key, so it cannot explain these.
 bool is_about_key(const Error& error) noexcept { return error.native() == EKEYREJECTED; }
 
 }  // namespace
 
 Runtime::Runtime()
-    : transport(pinned_transport()), engine({.threading = rdma::Threading::shared, .standby = Standby::always}) {
+    : transport(pinned_transport()),
+      port_offset(chosen_port_offset()),
+      engine({.threading = rdma::Threading::shared, .standby = Standby::always}) {
   const int descriptor = rdma::event_descriptor_of(engine);
   start_thread("yonder-events", [this, descriptor] { dispatch_events(descriptor); }).detach();
 }
@@ -47,12 +59,20 @@ Runtime& Runtime::get() {
 }
 
 void Runtime::dispatch_events(int descriptor) noexcept {
-  for (;;) {
-    pollfd watched{descriptor, POLLIN, 0};
-    poll(&watched, 1, -1);
+  for (int timeout = -1;;) {
+    std::array<pollfd, 2> watched{{{descriptor, POLLIN, 0}, {newly_postponed_.get(), POLLIN, 0}}};
+    poll(watched.data(), watched.size(), timeout);
+    if (watched[1].revents != 0) newly_postponed_.clear();
     while (dispatch_event()) {
     }
+    const std::lock_guard lock(mutex);
+    timeout = postponed_.empty() ? -1 : 1;
   }
+}
+
+void Runtime::postpone(Object& object) {
+  postponed_.insert(&object);
+  newly_postponed_.raise();
 }
 
 bool Runtime::dispatch_event() noexcept {
@@ -60,7 +80,10 @@ bool Runtime::dispatch_event() noexcept {
   const std::lock_guard lock(mutex);
   try {
     std::optional<rdma::Event> event = engine.poll();
-    if (!event) return false;
+    if (!event) {
+      std::erase_if(postponed_, [](Object* object) { return object->try_again(); });
+      return false;
+    }
     if (event->error && is_about_key(*event->error))
       log::write(log::Area::verbs, log::Level::error, "{}", event->error->what());
     if (event->tag != 0 && !Object::tagged(event->tag).leaving) {
@@ -84,6 +107,7 @@ void Runtime::insert(std::unique_ptr<Object> object, Context* owner, std::vector
 
 void Runtime::destroy(Object& object) {
   if (object.users > 0) fail(EBUSY, "other objects still use what is to be destroyed");
+  postponed_.erase(&object);
   object.withdraw_events();
   object.leaving = true;
   await_acknowledgements(object);
@@ -112,9 +136,9 @@ int unsupported(std::string_view what) noexcept {
   try {
     static auto& told = *new std::set<std::string>;
     const std::lock_guard lock(mutex);
-    if (told.emplace(what).second) log::write(log::Area::verbs, log::Level::error, "{} is not supported", what);
+    if (told.emplace(what).second) log::write(log::Area::verbs, log::Level::warn, "{} is not supported", what);
   } catch (const std::bad_alloc&) {
-    log::write(log::Area::verbs, log::Level::error, "{} is not supported", what);
+    log::write(log::Area::verbs, log::Level::warn, "{} is not supported", what);
   }
   return errno = EOPNOTSUPP;
 }
@@ -142,10 +166,18 @@ int errno_of(const Error& error) noexcept {
   }
 }
 
+void log_failure(std::string_view subject, const Error& error) noexcept {
+  static std::atomic_flag told;
+  // By its words, since it may be the peer's reason for a reject.
+  const bool loud =
+      std::string_view(error.what()).find("ulimit -n") != std::string_view::npos && !told.test_and_set();
+  log::write(log::Area::verbs, loud ? log::Level::error : log::Level::warn, "{}: {}", subject, error.what());
+}
+
 int report_failure() noexcept {
   const Error error = current_error();
-  log::write(log::Area::verbs, is_about_key(error) ? log::Level::error : log::Level::warn, "a call fails: {}",
-             error.what());
+  is_about_key(error) ? log::write(log::Area::verbs, log::Level::error, "a call fails: {}", error.what())
+                      : log_failure("a call fails", error);
   return errno = errno_of(error);
 }
 

@@ -6,8 +6,10 @@
 
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -29,6 +31,8 @@ struct Object {
 
   /// An event of the engine that has this object's tag.
   virtual void on_event(rdma::Event& /*event*/) {}
+  /// After `Runtime::postpone`. Returns whether it is done.
+  virtual bool try_again() { return true; }
   /// Takes back the events that the program has not seen.
   virtual void withdraw_events();
 
@@ -100,14 +104,18 @@ class Runtime {
   /// Lets go of the lock meanwhile.
   void await_acknowledgements(const Object& object);
 
-  /// Hands the engine's next event, if there is one, to its object. It takes the lock.
+  /// Has `try_again` called each millisecond.
+  void postpone(Object& object);
+  /// Hands the engine's next event to its object, or if there is none, tries what was postponed. It takes the lock.
   bool dispatch_event() noexcept;
 
   std::mutex mutex;
   const rdma::Device device = rdma::Device::soft();
   const std::optional<Transport> transport;  ///< If the user has pinned one.
+  const std::uint16_t port_offset;
   rdma::Engine engine;
   std::unordered_map<std::uint32_t, Object*> pairs;  ///< By number.
+  std::multimap<std::uint32_t, Object*> windows;     ///< By the upper 24 bits of the key.
   Object* manager_domain = nullptr;  ///< The connection manager's protection domain, once it needs one.
 
  private:
@@ -116,6 +124,8 @@ class Runtime {
   [[noreturn]] void dispatch_events(int descriptor) noexcept;
 
   Origin origin_;
+  std::set<Object*> postponed_;
+  Signal newly_postponed_;
   std::condition_variable_any acknowledged_;
   std::unordered_map<const Object*, std::unique_ptr<Object>> objects_;
 };
@@ -126,11 +136,13 @@ class Runtime {
 inline void require(bool condition, std::string_view reason) {
   if (!condition) fail(EINVAL, reason);
 }
-/// Logs, once for each, that this is not supported. Sets errno to EOPNOTSUPP, and returns that.
+/// Warns, once for each, that this is not supported. Sets errno to EOPNOTSUPP, and returns that.
 int unsupported(std::string_view what) noexcept;
 [[noreturn]] void fail_as_unsupported(std::string_view what);
 
 int errno_of(const Error& error) noexcept;
+/// Logs a failure as a warning. The first for want of descriptors is an error, since no status can name that limit.
+void log_failure(std::string_view subject, const Error& error) noexcept;
 /// Logs the exception being handled, sets errno, and returns that.
 int report_failure() noexcept;
 

@@ -1,19 +1,11 @@
-// Every other call that could be given one of our objects. The system's library would take it for its own, and
-// crash.
+// Every other call that could be given one of our objects. The system's library would take it for its own.
 #include <rdma/rsocket.h>
 
-#include <algorithm>
-
+#include "dropin/call_name.hpp"
 #include "dropin/objects.hpp"
 
 namespace yonder::dropin {
 namespace {
-
-template <std::size_t Size>
-struct CallName {
-  constexpr CallName(const char (&name)[Size]) noexcept { std::copy_n(name, Size, text); }
-  char text[Size]{};
-};
 
 template <CallName Name, class Result, class... Arguments>
 void refuses(Result (*&call)(Arguments...)) noexcept {
@@ -42,7 +34,6 @@ int minus_one(const char* call) noexcept {
 
 /// Calls on objects that cannot be made need no entry.
 void install_refusals(Context& context) noexcept {
-  refuses<"ibv_alloc_mw">(context.context.ops.alloc_mw);
   refuses<"ibv_advise_mr">(context.advise_mr);
   refuses<"ibv_alloc_null_mr">(context.alloc_null_mr);
   refuses<"ibv_create_counters">(context.create_counters);

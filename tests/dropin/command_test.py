@@ -46,6 +46,7 @@ class Command(CommandTest):
             (["--"], "needs a program"),
             (["--transport"], "--transport"),
             (["--transport", "verbs", "true"], "'verbs' is not shm or iwarp"),
+            (["--port-offset", "65536", "true"], "--port-offset"),
             (["--colour", "true"], "--colour"),
         ]:
             self.expect_failure(run(YONDER, "run", *words), 2, cause)

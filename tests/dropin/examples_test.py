@@ -68,6 +68,13 @@ class Examples(HostsTest):
         datagrams = run(*self.on("near", "--key-file cluster.key ibv_ud_pingpong -g 0"))
         self.expect_failure(datagrams, 1, "cannot protect datagrams")
 
+    def test_with_an_offset_one_number_serves_tcp_and_the_connection_manager(self):
+        tcp = self.start_on("near", "nc -l 7471")
+        wait_until(lambda: listens(tcp, 7471))
+        self.assertIn("Address already in use", run(*self.on("near", "rdma_server")).stderr)
+        run_with = "--port-offset 1000"
+        self.check_pair(f"{run_with} rdma_server", 8471, f"{run_with} rdma_client -s HOST", "rdma_client: end 0")
+
     def test_a_pinned_transport_works_or_fails(self):
         server = self.start_on("near", "--transport iwarp rdma_server")
         wait_until(lambda: listens(server, 7471))

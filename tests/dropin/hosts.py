@@ -1,6 +1,7 @@
 """Two hosts that reach nothing else, on which programs run under yonder run as a user who is not root."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import unittest
 from pathlib import Path
 
 import programs
-from programs import BUILD, PATIENCE, YONDER, CommandTest, run, wait_until
+from programs import BUILD, PATIENCE, SOURCE, YONDER, CommandTest, run, wait_until
 
 INSIDE = "YONDER_DROPIN_USER"
 ADDRESSES = {"near": "192.0.2.1", "far": "192.0.2.2"}
@@ -24,7 +25,10 @@ def listens(process, port):
         raise AssertionError(f"{process.args} ended early: {process.stdout.read()}")
     tables = {path.name: path.read_text() for path in Path(f"/proc/{process.pid}/net").glob("tcp*")}
     rows = (line.split() for table in tables.values() for line in table.splitlines())
-    return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows)
+    # A server that is pinned to shm has no TCP port.
+    over_shm = re.search(rf"@yonder/\S+:{port}\n", Path(f"/proc/{process.pid}/net/unix").read_text())
+    pinned = "shm" in process.args
+    return any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in rows) or (pinned and bool(over_shm))
 
 
 @unittest.skipUnless(INSIDE in os.environ, "it needs ip, and the right to make namespaces")
@@ -42,7 +46,7 @@ class HostsTest(CommandTest):
             run("ip", *line.split(), check=True)
         # That user may have no way into the build's folder.
         for folder, files in (
-            ("bin", [YONDER, BUILD / "bin" / "plain_verbs"]),
+            ("bin", [YONDER, *BUILD.glob("bin/plain_verbs")]),
             ("lib", BUILD.glob("lib/*dropin*.so.?")),
         ):
             os.mkdir(f"/run/{folder}")
@@ -60,6 +64,12 @@ class HostsTest(CommandTest):
         self.addCleanup(process.communicate)
         self.addCleanup(process.kill)
         return process
+
+    def compile(self, name, *options):
+        """Builds one of the C programs in c/, and gives a path that the user can run."""
+        source = SOURCE / "tests" / "dropin" / "c" / f"{name}.c"
+        self.succeed(os.environ.get("CXX", "c++"), "-x", "c", source, "-o", f"/run/bin/{name}", *options)
+        return f"/run/bin/{name}"
 
     def output_of(self, process):
         output = process.communicate(timeout=PATIENCE)[0]

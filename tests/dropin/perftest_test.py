@@ -1,6 +1,7 @@
 """Debian's perftest, whose vendor libraries bring the system's libibverbs along."""
 
-from hosts import HostsTest, main
+from hosts import ADDRESSES, HostsTest, listens, main
+from programs import run, wait_until
 
 ROUNDS = 100
 
@@ -24,6 +25,13 @@ class Perftest(HostsTest):
 
     def test_atomic(self):
         self.check("atomic", 8)
+
+    def test_queue_pairs_raise_the_soft_limit_on_descriptors_and_name_the_hard_one(self):
+        line = "ib_write_bw -F -s 2 -q 200 -n 5 -t 5 -Q 1"
+        self.check_pair(f"prlimit -n200: {line}", 18515, f"prlimit -n200: {line} HOST", r"\n 2 +1000 ")
+        server = self.start_on("near", line)
+        wait_until(lambda: listens(server, 18515))
+        self.assertIn("ulimit -n", run(*self.on("far", f"prlimit -n100 {line} {ADDRESSES['near']}")).stderr)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Our own verbs program prints what it prints on rxe, over either wire."""
 
+import os
 from pathlib import Path
 
 from hosts import HostsTest, main
@@ -9,10 +10,12 @@ EXPECTED = Path(__file__).resolve().parent / "plain"
 
 
 class Plain(HostsTest):
-    def check(self, part, *transports):
+    def check(self, part, *transports, **variables):
         for transport in transports:
             with self.subTest(transport=transport):
-                done = run(*self.on("near", f"{transport} /run/bin/plain_verbs {part}"))
+                done = run(
+                    *self.on("near", f"{transport} /run/bin/plain_verbs {part}"), env={**os.environ, **variables}
+                )
                 self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
                 self.assertEqual(done.stdout.splitlines(), (EXPECTED / f"{part}.txt").read_text().splitlines())
         return done.stderr
@@ -24,10 +27,14 @@ class Plain(HostsTest):
     def test_a_connection_takes_shm_or_goes_on_to_iwarp(self):
         self.assertEqual(self.check("manager", ""), "")
 
-    def test_what_is_not_supported_fails_and_is_logged_once(self):
-        log = self.check("soft_only", "--transport iwarp", "")
-        self.assertEqual(log.count("ibv_alloc_mw is not supported\n"), 1)
-        self.assertEqual([line.endswith(" is not supported") for line in log.splitlines()], [True] * 6, log)
+    def test_windows_and_what_only_the_soft_device_does(self):
+        for part in ("windows", "soft_manager", "soft_only"):
+            self.assertEqual(self.check(part, "--transport iwarp", ""), "")
+
+    def test_what_is_not_supported_is_a_warning_once(self):
+        log = self.check("soft_only", "", YONDER_LOG="warn")
+        self.assertEqual(log.count("ibv_import_pd is not supported\n"), 1)
+        self.assertEqual(log.count(" is not supported\n"), 6, log)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ namespace {
 
 struct RunOptions {
   std::optional<Transport> transport;
+  std::optional<std::uint64_t> port_offset;
   std::vector<std::string> words;
 };
 
@@ -44,6 +45,10 @@ void preload(const std::filesystem::path& library) {
     checked(setenv("YONDER_RUN_TRANSPORT", std::string(to_string(*options.transport)).c_str(), 1),
             "cannot set the environment");
   }
+  if (options.port_offset) {
+    checked(setenv("YONDER_RUN_PORT_OFFSET", std::to_string(*options.port_offset).c_str(), 1),
+            "cannot set the environment");
+  }
   std::vector<char*> arguments;
   for (std::string& word : options.words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
@@ -67,6 +72,9 @@ void declare_run(Command& program) {
                                 "  yonder run --transport iwarp -- ib_write_bw 127.0.0.1");
   command.value("--transport", "NAME", options->transport, soft_transport_named,
                 "shm or iwarp (default: shm where it reaches the peer)");
+  command.value(
+      "--port-offset", "N", options->port_offset, count_in(0, 65535),
+      "keep the connection manager's ports N above the program's, clear of its TCP ports; give both ends the same");
   command.passes_through(options->words, "PROGRAM ARGUMENTS...");
   command.runs([=]() -> int { become_program(*options); });
 }

@@ -21,6 +21,8 @@ void bind_address(Identifier& id, SocketAddress address) {
   require(id.state == Stage::idle, "the identifier is bound already");
   Runtime& runtime = Runtime::get();
   const SocketAddress wanted = address;
+  if (id.ipv6_only && address.ipv6 && address.is_wildcard()) address.scope = scope_without_ipv4;
+  address = to_wire(address);
   std::vector<rdma::Listener> listeners;
   // TCP is the one to choose a port. Otherwise it comes last, so that no client that could have shm finds only TCP.
   std::array order{Transport::shm, Transport::iwarp};
@@ -30,7 +32,12 @@ void bind_address(Identifier& id, SocketAddress address) {
     const rdma::ListenOptions options{.backlog = most_waiting_requests, .max_handshakes = most_waiting_requests};
     address.port = listeners.emplace_back(runtime.engine, transport, address, id.tag(), options).address().port;
   }
+  address = from_wire(address);
+  address.scope = wanted.scope;
   id.set_addresses(address);
+  // Linux gives a loopback address no device. libfabric probes for that with port 0, and would otherwise offer its
+  // peers 127.0.0.1.
+  if (!wanted.is_wildcard() && !(is_loopback(wanted) && wanted.port == 0)) id.bind_to_device();
   if (!wanted.is_wildcard() || wanted.port != 0) id.source = address;
   id.listeners = std::move(listeners);
   id.state = Stage::bound;
@@ -74,6 +81,13 @@ void resolve_address(Identifier& id, const sockaddr* from, const sockaddr* to) {
   id.report(RDMA_CM_EVENT_ADDR_RESOLVED);
 }
 
+/// Ports go round from 65,535 to 1, and 0 stays what it is.
+SocketAddress shifted(SocketAddress address, int by) noexcept {
+  constexpr int ports = 65'535;
+  if (address.port != 0) address.port = static_cast<std::uint16_t>((address.port - 1 + ports + by) % ports + 1);
+  return address;
+}
+
 /// An entry with room for its addresses.
 struct AddressEntry : rdma_addrinfo {
   sockaddr_storage source{};
@@ -98,6 +112,17 @@ SocketAddress address_from(const sockaddr* address) {
   return from_native(address);
 }
 
+SocketAddress to_wire(SocketAddress address) { return shifted(address, Runtime::get().port_offset); }
+SocketAddress from_wire(SocketAddress address) { return shifted(address, -Runtime::get().port_offset); }
+
+void set_ipv6_only(Identifier& id, bool only) {
+  require(id.state <= Stage::bound, "the identifier listens, or has a peer already");
+  if (std::exchange(id.ipv6_only, only) == only || id.state == Stage::idle) return;
+  id.listeners.clear();
+  id.state = Stage::idle;
+  bind_address(id, address_from(&id.route.addr.src_addr));
+}
+
 void Identifier::offer(rdma::Event& news) {
   const std::optional<Bytes> data =
       carries_datagrams() ? read_inquiry(news.private_data) : Bytes(news.private_data);
@@ -106,8 +131,9 @@ void Identifier::offer(rdma::Event& news) {
   if (state == Stage::bound) return early_requests.push_back(std::move(news));
   auto child = std::make_unique<Identifier>(nullptr, ps);
   child->qp_type = qp_type;
-  child->set_addresses(rdma::local_address_of(*news.request), news.request->peer_address());
-  child->bind_to_device();
+  child->set_addresses(from_wire(rdma::local_address_of(*news.request)), from_wire(news.request->peer_address()));
+  child->ack_timeout = ack_timeout;
+  child->type_of_service = type_of_service;
   child->route.path_rec = &child->path;
   child->route.num_paths = 1;
   child->request = std::move(news.request);
@@ -131,6 +157,7 @@ int rdma_listen(rdma_cm_id* theirs, int /*backlog*/) {
     Identifier& id = ours(theirs);
     if (id.state == Stage::idle) bind_address(id, {});
     require(!id.listeners.empty(), "the identifier has been used to reach a peer");
+    if (id.source && !id.source->is_wildcard()) id.bind_to_device();
     id.state = Stage::listening;
     for (rdma::Event& request : std::exchange(id.early_requests, {})) id.offer(request);
   });

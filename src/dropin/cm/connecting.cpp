@@ -1,6 +1,7 @@
 // Connect, accept, reject and disconnect.
 #include "base/errors.hpp"
 #include "dropin/cm/identifier.hpp"
+#include "rdma/soft_extras.hpp"
 
 namespace yonder::dropin {
 namespace {
@@ -10,6 +11,10 @@ constexpr int no_such_service = 8;
 constexpr int rejected_by_program = 28;
 /// Programs, perftest among them, count on resolving a route to take longer than the server needs to listen.
 constexpr std::chrono::seconds listener_wait{1};
+/// With a NIC, the end of a connection takes far longer to arrive than the completion of the last message. Programs
+/// count on that: libfabric frees on the event what the completion refers to. Others wait for the event and never
+/// poll.
+constexpr std::chrono::milliseconds longest_wait_for_polling{500};
 
 Bytes private_data_of(const void* data, std::size_t size) noexcept {
   return {static_cast<const std::byte*>(data), data == nullptr ? 0 : size};
@@ -72,6 +77,8 @@ ibv_qp_attr attributes_for(const Identifier& id, ibv_qp_state state, int& mask) 
     all.max_rd_atomic = all.max_dest_rd_atomic =
         static_cast<std::uint8_t>(Runtime::get().device.attributes().limits.reads_in_flight);
     all.retry_cnt = all.rnr_retry = 7;
+    all.timeout = id.ack_timeout;
+    all.ah_attr.grh.traffic_class = id.type_of_service;
   }
   mask = IBV_QP_STATE | required_attributes(datagrams ? IBV_QPT_UD : IBV_QPT_RC, state);
   return all;
@@ -83,9 +90,9 @@ rdma::Link link_to_peer(const Identifier& id) {
   const bool shm_only = runtime.transport == Transport::shm;
   return {runtime.engine,
           first,
-          address_from(&id.route.addr.dst_addr),
+          to_wire(address_from(&id.route.addr.dst_addr)),
           0,
-          {.source = shm_only ? std::nullopt : id.source,
+          {.source = shm_only || !id.source ? std::nullopt : std::optional(to_wire(*id.source)),
            .falls_back = !runtime.transport,
            .listener_wait = listener_wait}};
 }
@@ -101,15 +108,27 @@ void Identifier::on_event(rdma::Event& news) {
 
 void Identifier::on_pair_event(rdma::Event& news) {
   if (leaving || carries_datagrams() || (state != State::connecting && state != State::connected)) return;
+  if (news.type == rdma::EventType::disconnected) {
+    if (!end_waits_until) end_waits_until = Clock::now() + longest_wait_for_polling;
+    if (!try_again()) Runtime::get().postpone(*this);
+    return;
+  }
   state = news.type == rdma::EventType::established ? State::connected : State::ended;
-  if (news.type == rdma::EventType::disconnected) return report(RDMA_CM_EVENT_DISCONNECTED);
   if (news.error) return report_failed_connect(*this, *news.error, news.private_data);
   note_transport(*watched);
-  if (!incoming && !source) set_addresses(watched->pair.local_address());
+  if (!incoming && !source) set_addresses(from_wire(watched->pair.local_address()));
   // A client that moves its queue pair itself does so now, and then calls rdma_establish.
   if (qp == nullptr && !incoming) return report(RDMA_CM_EVENT_CONNECT_RESPONSE, 0, news.private_data);
   if (qp != nullptr) note_connection(*this, *watched);
   report(RDMA_CM_EVENT_ESTABLISHED, 0, news.private_data);
+}
+
+bool Identifier::try_again() {
+  if (state == State::ended) return true;
+  if (Clock::now() < *end_waits_until && rdma::has_unpolled_success(watched->pair)) return false;
+  state = State::ended;
+  report(RDMA_CM_EVENT_DISCONNECTED);
+  return true;
 }
 
 void Identifier::on_pair_destroyed() noexcept {
@@ -181,6 +200,7 @@ int rdma_disconnect(rdma_cm_id* theirs) {
   bool event_is_due = false;
   const auto disconnect = [&] {
     require(!id.carries_datagrams() && id.state >= Identifier::State::connecting, "there is no connection");
+    id.end_waits_until = Clock::now();
     if (id.watched != nullptr) id.watched->pair.disconnect();
     // A synchronous identifier's channel is its own. The end may have been taken from there already.
     event_is_due = id.state != Identifier::State::ended || !id.events->empty();

@@ -19,16 +19,20 @@ void supply_completions(Identifier& id, ibv_cq*& wanted, std::uint32_t depth, ib
   wanted = own;
 }
 
-void destroy_completions(ibv_cq*& own, ibv_comp_channel*& channel) {
-  if (own != nullptr) Runtime::get().destroy(ours(own));
-  own = nullptr;
-  if (channel != nullptr) Runtime::get().destroy(ours(std::exchange(channel, nullptr)));
+/// A program may put its own queues and channels in the identifier, the same one twice or one that others use.
+template <class Theirs>
+void destroy_if_unused(Theirs*& sends, Theirs*& receives) {
+  if (sends == receives) sends = nullptr;
+  for (Theirs** own : {&sends, &receives}) {
+    Object* object = ours_or_null(std::exchange(*own, nullptr));
+    if (object != nullptr && object->users == 0) Runtime::get().destroy(*object);
+  }
 }
 
 void destroy_queues(Identifier& id) {
   if (id.qp != nullptr) Runtime::get().destroy(ours(id.qp));
-  destroy_completions(id.send_cq, id.send_cq_channel);
-  destroy_completions(id.recv_cq, id.recv_cq_channel);
+  destroy_if_unused(id.send_cq, id.recv_cq);
+  destroy_if_unused(id.send_cq_channel, id.recv_cq_channel);
 }
 
 void create_queues(Identifier& id, ibv_qp_init_attr_ex& wanted) {

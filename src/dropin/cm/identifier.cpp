@@ -32,7 +32,7 @@ Domain& default_domain() {
   return static_cast<Domain&>(*domain);
 }
 
-Identifier::Identifier(void* user, rdma_port_space space) : rdma_cm_id{} {
+Identifier::Identifier(void* user, rdma_port_space space) : PaddedIdentifier{} {
   context = user;
   ps = space;
   qp_type = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
@@ -96,8 +96,8 @@ void Identifier::set_addresses(const SocketAddress& local, const std::optional<S
   route.addr.src_storage = NativeAddress(local).storage;
   gids.sgid = to_verbs(rdma::Gid::of(local));
   gids.pkey = the_partition_key;
-  if (!local.is_wildcard()) bind_to_device();
   if (!remote) return;
+  bind_to_device();
   route.addr.dst_storage = NativeAddress(*remote).storage;
   gids.dgid = to_verbs(rdma::Gid::of(*remote));
   path.sgid = gids.sgid;
@@ -178,14 +178,23 @@ ibv_context** rdma_get_devices(int* count) {
 
 void rdma_free_devices(ibv_context** list) { delete[] list; }
 
-/// These ask for what holds anyway, or for what means nothing on the soft device's wires.
-int rdma_set_option(rdma_cm_id* /*id*/, int level, int name, void* /*value*/, std::size_t /*size*/) {
-  if (level == RDMA_OPTION_ID &&
-      (name == RDMA_OPTION_ID_TOS || name == RDMA_OPTION_ID_REUSEADDR || name == RDMA_OPTION_ID_ACK_TIMEOUT)) {
-    return 0;
-  }
-  unsupported("rdma_set_option, but for the type of service, address reuse and the time-out,");
-  return -1;
+/// Ports can always be reused. The type of service and the time-out are only shown by ibv_query_qp.
+int rdma_set_option(rdma_cm_id* theirs, int level, int name, void* value, std::size_t size) {
+  return or_minus_one([&] {
+    Identifier& id = ours(theirs);
+    const auto given = [&]<class Value>(Value read) {
+      require(value != nullptr && size == sizeof(read), "the option's value has the wrong size");
+      std::memcpy(&read, value, size);
+      return read;
+    };
+    switch (level == RDMA_OPTION_ID ? name : -1) {
+      case RDMA_OPTION_ID_REUSEADDR: break;
+      case RDMA_OPTION_ID_AFONLY: set_ipv6_only(id, given(int{}) != 0); break;
+      case RDMA_OPTION_ID_TOS: id.type_of_service = given(std::uint8_t{}); break;
+      case RDMA_OPTION_ID_ACK_TIMEOUT: id.ack_timeout = given(std::uint8_t{}) % 32; break;
+      default: fail_as_unsupported("RDMA_OPTION_IB_PATH, or an unknown option,");
+    }
+  });
 }
 
 /// No message can overtake the end of a handshake, so there is nothing to catch up on.

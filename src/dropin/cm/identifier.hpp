@@ -29,7 +29,13 @@ struct EventChannel final : rdma_event_channel, Object {
   const std::shared_ptr<ManagerEvents> events = std::make_shared<ManagerEvents>();
 };
 
-struct Identifier final : rdma_cm_id, Object, PairWatcher {
+/// librdmacm keeps fields of its own behind the public ones. A call that is newer than this library finds zeros
+/// there, and then fails to write its command to the channel.
+struct PaddedIdentifier : rdma_cm_id {
+  std::array<std::byte, 512> zeros{};
+};
+
+struct Identifier final : PaddedIdentifier, Object, PairWatcher {
   enum class State : std::uint8_t {
     idle,
     bound,
@@ -52,6 +58,8 @@ struct Identifier final : rdma_cm_id, Object, PairWatcher {
   ~Identifier() override;
   /// From its listeners and its inquiry.
   void on_event(rdma::Event& news) override;
+  /// Reports the end of the connection, unless that is to wait.
+  bool try_again() override;
   void withdraw_events() override;
   void on_pair_event(rdma::Event& news) override;
   void on_pair_destroyed() noexcept override;
@@ -73,6 +81,12 @@ struct Identifier final : rdma_cm_id, Object, PairWatcher {
   bool synchronous = false;
   bool incoming = false;
   std::shared_ptr<ManagerEvents> events;
+  /// Once the connection has ended: until when its event waits for the program to poll what came before.
+  std::optional<Clock::time_point> end_waits_until;
+
+  bool ipv6_only = false;  ///< This and the next two are from rdma_set_option.
+  std::uint8_t ack_timeout = 0;
+  std::uint8_t type_of_service = 0;
 
   std::optional<SocketAddress> source;  ///< If the program chose one.
   std::vector<rdma::Listener> listeners;
@@ -85,6 +99,7 @@ struct Identifier final : rdma_cm_id, Object, PairWatcher {
   std::optional<Inquiry> inquiry;
   std::map<std::array<std::uint8_t, 16>, bool> groups;  ///< By GID: whether it receives from them.
   ibv_sa_path_rec path{};
+  std::unique_ptr<rdma_addrinfo, void (*)(rdma_addrinfo*)> address_info{nullptr, rdma_freeaddrinfo};
 };
 
 inline Identifier& ours(rdma_cm_id* id) noexcept { return static_cast<Identifier&>(*id); }
@@ -94,6 +109,10 @@ inline Identifier& ManagerEvent::holder() const noexcept { return ours(listen_id
 /// The protection domain, and with it the context, that identifiers start with.
 Domain& default_domain();
 SocketAddress address_from(const sockaddr* address);
+/// Between the ports that the program sees and those that the wires use, which differ by the port offset.
+SocketAddress to_wire(SocketAddress address);
+SocketAddress from_wire(SocketAddress address);
+void set_ipv6_only(Identifier& id, bool only);
 /// What a move of its queue pair to `state` takes, and the mask for that.
 ibv_qp_attr attributes_for(const Identifier& id, ibv_qp_state state, int& mask);
 /// To the identifier's peer. The link's own events are of no interest.

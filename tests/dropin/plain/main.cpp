@@ -5,11 +5,9 @@
 
 int main(int count, char** arguments) {
   using namespace plain;
-  const std::map<std::string, void (*)(Port&)> parts{{"transfers", transfers},
-                                                     {"failures", failures},
-                                                     {"events", events},
-                                                     {"manager", manager},
-                                                     {"soft_only", soft_only}};
+  const std::map<std::string, void (*)(Port&)> parts{
+      {"transfers", transfers}, {"failures", failures},         {"events", events},  {"manager", manager},
+      {"soft_only", soft_only}, {"soft_manager", soft_manager}, {"windows", windows}};
   std::cout << std::boolalpha;
   Port port;
   for (int i = 1; i < count; ++i) {

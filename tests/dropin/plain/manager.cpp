@@ -3,6 +3,7 @@
 #include <rdma/rdma_verbs.h>
 
 #include <array>
+#include <chrono>
 #include <cstring>
 #include <thread>
 
@@ -59,7 +60,8 @@ struct Party {
     return rdma_get_src_port(id);
   }
 
-  void call(sockaddr_in address, const std::string& text) {
+  template <class Address>
+  void call(Address address, const std::string& text) {
     MUST(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&address), patience_ms));
     const std::string resolved = hear();
     MUST(rdma_resolve_route(id, 5000));
@@ -173,7 +175,68 @@ void talk_without_events(const Port& port) {
   rdma_destroy_ep(listener);
 }
 
+void destroy_one_queue_once(const Port& port) {
+  Party party(RDMA_PS_TCP);
+  rdma_cm_id* id = party.id;
+  sockaddr_in address = address_at(port, 0);
+  MUST(rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)));
+  ibv_comp_channel* channel = MUST(ibv_create_comp_channel(id->verbs));
+  ibv_qp_init_attr wanted = small_pair(IBV_QPT_RC);
+  id->send_cq = id->recv_cq = wanted.send_cq = wanted.recv_cq =
+      MUST(ibv_create_cq(id->verbs, 8, nullptr, channel, 0));
+  MUST(rdma_create_qp(id, nullptr, &wanted));
+  rdma_destroy_qp(id);
+  say("one queue in both places", errno_name(ibv_destroy_comp_channel(channel)));
+}
+
+void listen_on_each_family(const Port& port) {
+  Party six(RDMA_PS_TCP);
+  Party four(RDMA_PS_TCP);
+  int only = 1;
+  MUST(rdma_set_option(six.id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only, sizeof(only)));
+  sockaddr_in6 ipv6{AF_INET6, htons(7000)};
+  sockaddr_in ipv4{AF_INET, ipv6.sin6_port};
+  MUST(rdma_bind_addr(six.id, reinterpret_cast<sockaddr*>(&ipv6)));
+  say("IPv4 beside IPv6 alone", outcome(rdma_bind_addr(four.id, reinterpret_cast<sockaddr*>(&ipv4))));
+  for (Party* server : {&six, &four}) MUST(rdma_listen(server->id, 1));
+  Party first(RDMA_PS_TCP);
+  first.call(address_at(port, ipv4.sin_port), "four");
+  say("its listener", four.hear());
+  Party second(RDMA_PS_TCP);
+  ipv6.sin6_addr = in6addr_loopback;
+  second.call(ipv6, "six");
+  say("its listener", six.hear());
+}
+
+void end_after_the_last_message(const Port& port, bool polls) {
+  Party server(RDMA_PS_TCP);
+  Party client(RDMA_PS_TCP);
+  client.call(address_at(port, server.listen(port)), "");
+  server.hear();
+  server.accept("");
+  for (Party* party : {&client, &server}) party->hear();
+  std::array<char, 8> room{};
+  ibv_mr* region = MUST(rdma_reg_msgs(server.child, room.data(), room.size()));
+  MUST(rdma_post_recv(server.child, nullptr, room.data(), room.size(), region));
+  std::string text = "last";
+  MUST(rdma_post_send(client.id, nullptr, text.data(), text.size(), nullptr, IBV_SEND_INLINE));
+  next(client.id->send_cq);
+  const auto start = std::chrono::steady_clock::now();
+  MUST(rdma_disconnect(client.id));
+  if (polls) say("the last message is polled", next(server.child->recv_cq));
+  say("server", server.hear());
+  if (!polls)
+    say("it has waited for the poll", std::chrono::steady_clock::now() - start >= std::chrono::milliseconds(500));
+  MUST(rdma_dereg_mr(region));
+}
+
 }  // namespace
+
+void soft_manager(Port& port) {
+  destroy_one_queue_once(port);
+  listen_on_each_family(port);
+  for (const bool polls : {true, false}) end_after_the_last_message(port, polls);
+}
 
 void manager(Port& port) {
   connect_and_disconnect(port);

@@ -64,7 +64,7 @@ End::~End() {
 }
 
 void End::to_init() {
-  ibv_qp_attr to{.qp_state = IBV_QPS_INIT, .qkey = queue_key, .qp_access_flags = every_right, .port_num = 1};
+  ibv_qp_attr to{.qp_state = IBV_QPS_INIT, .qkey = queue_key, .qp_access_flags = shape.access, .port_num = 1};
   const int admission = shape.type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
   MUST(ibv_modify_qp(pair, &to, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | admission));
 }
@@ -146,7 +146,9 @@ std::string describe(const ibv_wc& completion) {
   std::string text = "[" + std::to_string(completion.wr_id) + " ";
   if (completion.status != IBV_WC_SUCCESS) return text + ibv_wc_status_str(completion.status) + "]";
   if ((completion.opcode & IBV_WC_RECV) == 0) {
-    return text + std::array{"send", "write", "read", "swap", "add"}.at(completion.opcode) + "]";
+    if (completion.opcode == IBV_WC_ATOMIC_WRITE) return text + "atomic write]";
+    return text + std::array{"send", "write", "read", "swap", "add", "bind", "invalidate"}.at(completion.opcode) +
+           "]";
   }
   text += (completion.opcode == IBV_WC_RECV ? "receive " : "notice ") + std::to_string(completion.byte_len);
   if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) text += " with " + std::to_string(ntohl(completion.imm_data));

@@ -63,6 +63,7 @@ struct Shape {
   ibv_srq* shared = nullptr;
   bool extended = false;
   std::uint8_t rnr_retry = 7;
+  unsigned access = every_right;
 };
 
 /// A queue pair with its completion queues and memory.
@@ -117,5 +118,7 @@ void events(Port& port);
 void manager(Port& port);
 /// What rxe does otherwise, or cannot.
 void soft_only(Port& port);
+void soft_manager(Port& port);
+void windows(Port& port);
 
 }  // namespace plain

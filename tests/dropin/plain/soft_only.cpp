@@ -16,15 +16,15 @@ std::string next_async_event(Port& port) {
 
 void refuse_the_unsupported(Port& port) {
   End end(port, {.extended = true});
-  for (int i = 0; i < 2; ++i) say("a memory window", outcome(ibv_alloc_mw(port.domain, IBV_MW_TYPE_1)));
-  say("an imported domain", outcome(ibv_import_pd(port.context, 0)));
+  for (int i = 0; i < 2; ++i) say("an imported domain", outcome(ibv_import_pd(port.context, 0)));
+  say("a null region", outcome(ibv_alloc_null_mr(port.domain)));
   ibv_qp_init_attr raw{nullptr, end.sends, end.sends, nullptr, {1, 1, 1, 1, 0}, IBV_QPT_RAW_PACKET};
   say("a raw queue pair", outcome(ibv_create_qp(port.domain, &raw)));
-  say("a send with invalidate", errno_name(end.post({.opcode = IBV_WR_SEND_WITH_INV}, {})));
+  say("a send with TSO", errno_name(end.post({.opcode = IBV_WR_TSO}, {})));
   ibv_qp_ex* pair = ibv_qp_to_qp_ex(end.pair);
   ibv_wr_start(pair);
-  ibv_wr_local_inv(pair, 0);
-  say("a drafted invalidate", errno_name(ibv_wr_complete(pair)));
+  ibv_wr_send_tso(pair, nullptr, 0, 0);
+  say("a drafted one", errno_name(ibv_wr_complete(pair)));
   say("an rsocket", outcome(rsocket(AF_INET, SOCK_STREAM, 0)));
   say("a send before RTS", errno_name(end.post({.opcode = IBV_WR_SEND}, {})));
 }
@@ -41,6 +41,12 @@ void fail_at_the_target(Port& port) {
     MUST(both.near.post({.wr_id = 1, .opcode = IBV_WR_RDMA_WRITE}, {both.near.piece(0, 8)}, &both.far,
                         memory_size - 4));
     say("a refused write", next(both.near.sends), next_async_event(port));
+  }
+  {
+    Couple both(port);
+    both.far.receive(1, {{both.far.at(0), 8, both.far.region->lkey ^ 0x55}});
+    MUST(both.near.post({.wr_id = 2, .opcode = IBV_WR_SEND}, {both.near.piece(0, 8)}));
+    say("a receive with a wrong key", next(both.near.sends), next(both.far.receives));
   }
   End end(port, {.depth = 1});
   ibv_qp_init_attr deeper{nullptr, end.sends, end.sends, nullptr, {4, 4, 1, 1, 0}, IBV_QPT_RC};
@@ -83,7 +89,9 @@ void join_a_group(Port& port) {
   }
   MUST(near.post({.wr_id = 2, .opcode = IBV_WR_SEND, .wr = {.ud = {group, 0xffffff, queue_key}}},
                  {near.put(200, "all")}));
-  say("multicast", next(near.sends), next(near.receives), next(far.receives));
+  const ibv_wc received = await_completion(far.receives);
+  say("multicast", next(near.sends), next(near.receives), describe(received));
+  say("the packet's type", received.sl & 7);
   say("destroying a member", errno_name(ibv_destroy_qp(far.pair)));
   for (End* end : {&near, &far}) MUST(ibv_detach_mcast(end->pair, &route.grh.dgid, 0));
   MUST(ibv_destroy_ah(group));
