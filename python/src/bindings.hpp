@@ -29,6 +29,7 @@ PendingJob make_grant(const Home& home, nb::object owner, Connection* connection
 
 void bind_connection(nb::module_& module);
 void bind_grant(nb::module_& module);
+void bind_group(nb::module_& module);
 void bind_listener(nb::module_& module);
 void bind_remote(nb::module_& module);
 

@@ -74,6 +74,14 @@ class Driver {
   /// be false, after a few tens of milliseconds; the caller must then wait again.
   bool wait(Request& request, bool briefly) noexcept;
 
+  /// Submits the request, and returns once it has begun. It goes on whenever a thread runs the loop.
+  void launch(Request& request) {
+    call([&](Context&) {
+      request.driver_ = this;
+      request.launch();
+    });
+  }
+
   /// Has the loop call `function`, and throws what that throws.
   template <class Function>
   void call(Function function) {

@@ -79,6 +79,8 @@ void bind_context(nb::module_& module) {
 void bind_operation(nb::module_& module) {
   nb::class_<PendingJob>(module, "Operation")
       .def("wait", &PendingJob::wait, "timeout"_a.none())
+      .def("launch", &PendingJob::launch, "timeout"_a.none())
+      .def("wait_briefly", &PendingJob::wait_briefly)
       .def("start", &PendingJob::start, "timeout"_a.none(), "idle"_a)
       .def("ticket", &PendingJob::ticket)
       .def("ended", &PendingJob::ended)
@@ -105,4 +107,5 @@ NB_MODULE(_core, module) {
   bind_connection(module);
   bind_context(module);
   bind_listener(module);
+  bind_group(module);
 }

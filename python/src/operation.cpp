@@ -45,6 +45,19 @@ nb::object PendingJob::wait(nb::handle timeout) {
   return result();
 }
 
+void PendingJob::launch(nb::handle timeout) {
+  Job& job = live();
+  job.set_timeout(timeout);
+  const GilReleased released;
+  driver_->launch(job);
+}
+
+bool PendingJob::wait_briefly() {
+  Job& job = live();
+  const GilReleased released;
+  return driver_->wait(job, true);
+}
+
 Tickets PendingJob::start(nb::handle timeout, bool idle) {
   Job& job = live();
   job.set_timeout(timeout);

@@ -87,6 +87,11 @@ class PendingJob {
   /// Starts it, and gives its value or throws its error. What a signal handler raises discards it.
   nb::object wait(nb::handle timeout);
 
+  /// Starts it, for a later `wait`, or for `wait_briefly` and then `result`.
+  void launch(nb::handle timeout);
+  /// Returns whether it has ended, at the latest after a few tens of milliseconds.
+  bool wait_briefly();
+
   /// For an outer loop. `start` is `Driver::start`.
   Tickets start(nb::handle timeout, bool idle);
   [[nodiscard]] std::uint64_t ticket() const { return live().ticket(); }

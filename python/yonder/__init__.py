@@ -6,10 +6,12 @@ Calls here block. `yonder.aio` has the same ones for asyncio. Any thread may cal
 import importlib
 import typing
 
-from ._blocking import Connection, ConnectRequest, Context, Grant, Listener, connect, listen, share
+from ._blocking import Connection, ConnectRequest, Context, Grant, Listener, connect, join_group, listen, share
+from ._collectives import GroupOptions, GroupStatistics, Received, Reduction, Store
 from ._core import Remote
 from ._core import version as __version__
 from ._errors import Errc, Error, Outcome, Scope
+from ._group import Group
 from ._memory import Domain, adopt, allocate, empty
 from ._options import (
     ConnectionOptions,
@@ -60,6 +62,9 @@ __all__ = [
     "Error",
     "Grant",
     "GrantMethod",
+    "Group",
+    "GroupOptions",
+    "GroupStatistics",
     "Latency",
     "ListenOptions",
     "Listener",
@@ -70,6 +75,8 @@ __all__ = [
     "Pages",
     "PcieOrdering",
     "PoolStatistics",
+    "Received",
+    "Reduction",
     "Remote",
     "Scope",
     "SizeClass",
@@ -77,6 +84,7 @@ __all__ = [
     "Standby",
     "State",
     "Statistics",
+    "Store",
     "Transport",
     "__version__",
     "adopt",
@@ -84,6 +92,7 @@ __all__ = [
     "allocate",
     "connect",
     "empty",
+    "join_group",
     "listen",
     "share",
     "statistics_report",

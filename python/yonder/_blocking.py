@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Self, Unpack
 
 from . import _core
+from ._collectives import GroupOptions, Joining
 from ._common import (
     ConnectionBase,
     ConnectRequestBase,
@@ -18,6 +19,7 @@ from ._common import (
 from ._core import Remote
 from ._defaults import PerProcess
 from ._errors import Error
+from ._group import Group
 from ._memory import Domain
 from ._options import ConnectionOptions, ContextOptions, ListenOptions
 from ._pages import Pages, native_pages
@@ -216,6 +218,10 @@ class Context(ContextBase):
         """Opens memory to any peer of the domain that is given the grant's `remote`. Keep the grant."""
         return Grant(self._native.share(*granted(memory, access)).wait(None), None)
 
+    def join_group(self, **options: Unpack[GroupOptions]) -> Group:
+        """Returns once all ranks have come. Without `rank` and `size`, it asks torchrun, mpirun or srun."""
+        return Group(Joining(self._native, options).wait())
+
 
 _default = PerProcess(Context)
 
@@ -233,3 +239,8 @@ def connect(address: str, *, timeout: float | None = None, **options: Unpack[Con
 def share(memory: Memory, access: Access) -> Grant:
     """Opens memory to any peer of the default domain that is given the grant's `remote`. Keep the grant."""
     return _default.get().share(memory, access)
+
+
+def join_group(**options: Unpack[GroupOptions]) -> Group:
+    """Returns once all ranks have come. Without `rank` and `size`, it asks torchrun, mpirun or srun."""
+    return _default.get().join_group(**options)

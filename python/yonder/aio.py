@@ -9,7 +9,9 @@ import contextlib
 from collections.abc import Coroutine, Generator, Iterable
 from typing import Any, Self, Unpack
 
-from . import _blocking, _core
+from . import _aio_group, _blocking, _core
+from ._aio_group import Group
+from ._collectives import GroupOptions
 from ._common import (
     ConnectionBase,
     ConnectRequestBase,
@@ -35,8 +37,10 @@ __all__ = [
     "Connection",
     "Context",
     "Grant",
+    "Group",
     "Listener",
     "connect",
+    "join_group",
     "listen",
     "share",
 ]
@@ -241,6 +245,9 @@ class Context(ContextBase):
     async def share(self, memory: Memory, access: Access) -> Grant:
         return Grant(self._runner, await self._runner.run(self._native.share(*granted(memory, access)), None), None)
 
+    async def join_group(self, **options: Unpack[GroupOptions]) -> Group:
+        return await _aio_group.join(self._native, self._runner, options)
+
 
 _defaults: PerProcess[dict[asyncio.AbstractEventLoop, Context]] = PerProcess(dict)
 
@@ -274,6 +281,10 @@ def connect(address: str, *, timeout: float | None = None, **options: Unpack[Con
 
 async def share(memory: Memory, access: Access) -> Grant:
     return await _default().share(memory, access)
+
+
+async def join_group(**options: Unpack[GroupOptions]) -> Group:
+    return await _default().join_group(**options)
 
 
 def _copy_documentation(own: dict[str, Any], blocking: object) -> None:

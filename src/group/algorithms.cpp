@@ -23,19 +23,20 @@ bool Algorithms::suits_doubling() const noexcept {
   const Call& call = now_->call;
   const std::size_t size =
       call.count * (call.type == DataType::float16 || call.type == DataType::bfloat16 ? 4 : element_);
-  if (roster_.on_one_host()) return size <= Exchange::always_small * std::min<Rank>(roster_.size() - 1, 32);
   if (call.kind == Kind::all_reduce && roster_.size() == 2) return size <= exchange_.piece_size;
+  if (roster_.on_one_host()) return size <= Exchange::always_small * std::min<Rank>(roster_.size() - 1, 32);
   return size <= std::min<std::size_t>((8 << 10) * (roster_.size() - 1), 128 << 10);
 }
 
 Task<> Algorithms::run_on_copy() {
   Collective& collective = *now_;
-  std::vector<std::vector<std::byte>> copies;
-  const auto replace = [&](Bytes& bytes) { bytes = copies.emplace_back(bytes.begin(), bytes.end()); };
+  const auto replace = [&](Bytes& bytes) { bytes = copies_.emplace_back(bytes.begin(), bytes.end()); };
   if (collective.input.each.empty()) replace(collective.input.whole);
   for (Bytes& part : collective.input.each) replace(part);
   collective.overlaps = false;
   co_await run(collective);
+  co_await exchange_.drain();
+  copies_.clear();
 }
 
 }  // namespace yonder::group

@@ -51,6 +51,8 @@ class Algorithms {
   Collective* now_ = nullptr;
   std::size_t element_ = 1;
   std::vector<std::byte> scratch_;  ///< At most a piece.
+  /// Of input that overlaps the output. They may be lent, so the exchange must end first.
+  std::vector<std::vector<std::byte>> copies_;
 };
 
 /// Piece `index` of an array, which is empty past its end.

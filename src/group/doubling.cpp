@@ -38,7 +38,7 @@ Task<> Algorithms::doubling() {
       const std::byte* theirs = co_await exchange_.take(peer, size);
       other > player ? how.combine(sum, own, theirs, count) : how.combine(sum, theirs, own, count);
       own = sum;
-      co_await exchange_.release(peer);
+      if (exchange_.must_release()) co_await exchange_.release(peer);
     }
     if (paired) co_await exchange_.put(roster_.before(1), {sum, size});
   }

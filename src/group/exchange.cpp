@@ -91,18 +91,29 @@ Task<> Exchange::commit(Rank to, std::size_t size) {
                                                                                               lead);
     size = Staged::encoded_size;
   }
-  copy(outgoing_.data() + header_offset, header_);
+  const Result<> sent = co_await send_frame(to, size).as_result();
+  if (!sent) co_await links_.throw_cause(to, sent.error());
+}
+
+Operation<> Exchange::send_frame(Rank to, std::size_t size) {
+  std::memcpy(outgoing_.data() + header_offset, header_.data(), header_.size());
   awaited_ = to;
   const Bytes frame(outgoing_.data() + header_offset, Call::encoded_size + size);
-  const Result<> sent = co_await route.connection->send(frame).as_result();
-  if (!sent) co_await links_.throw_cause(to, sent.error());
+  // A larger buffer might be sent without a copy, and so wait for the peer.
+  if (size > always_small) return routes_[to].connection->send(frame);
+  if (frame_.size() != frame.size()) frame_ = outgoing_.slice(header_offset, frame.size());
+  return routes_[to].connection->send(frame_);
 }
 
 /// Nobody waits for it here, since it may end only once the peer receives.
 void Exchange::send_slot(Rank to, std::size_t size) {
-  const Buffer frame = staging_.slice(offset_of(reserved_slot_) + header_offset, Call::encoded_size + size);
-  copy(frame.data(), header_);
-  routes_[to].connection->send(frame).then([self = self_, to, slot = reserved_slot_](const Result<>& sent) {
+  const Buffer& lent = lent_[reserved_slot_];
+  const std::array frame{
+      staging_.slice(offset_of(reserved_slot_) + header_offset, Call::encoded_size + size - lent.size()), lent};
+  copy(frame[0].data(), header_);
+  Connection& connection = *routes_[to].connection;
+  Operation<> sending = lent.empty() ? connection.send(frame[0]) : connection.send(frame);
+  sending.then([self = self_, to, slot = reserved_slot_](const Result<>& sent) {
     Exchange* exchange = *self;
     if (exchange == nullptr) return;
     if (sent) return exchange->free_slot(slot);
@@ -112,8 +123,29 @@ void Exchange::send_slot(Rank to, std::size_t size) {
 }
 
 Task<> Exchange::put(Rank to, Bytes piece) {
-  std::byte* room = co_await reserve(to, piece.size());
-  copy(room, piece);
+  if (routes_[to].connection == nullptr || !is_small(to, piece.size())) {
+    std::byte* room = co_await reserve(to, piece.size());
+    copy(room, piece);
+    co_return co_await commit(to, piece.size());
+  }
+  ++statistics_.steps;
+  statistics_.bytes_sent += piece.size();
+  copy(outgoing_.data() + lead, piece);
+  const Result<> sent = co_await send_frame(to, piece.size()).as_result();
+  if (!sent) co_await links_.throw_cause(to, sent.error());
+}
+
+Task<> Exchange::lend(Rank to, Bytes piece) {
+  // A NIC would have to pin it, and a shm peer cannot map it.
+  const Connection* connection = routes_[to].connection;
+  const bool in_place =
+      piece.size() >= smallest_lent && connection != nullptr && connection->transport() == Transport::iwarp;
+  return in_place ? send_in_place(to, piece) : put(to, piece);
+}
+
+Task<> Exchange::send_in_place(Rank to, Bytes piece) {
+  co_await reserve(to, piece.size());
+  lent_[reserved_slot_] = context_.adopt(piece);
   co_await commit(to, piece.size());
 }
 
@@ -125,6 +157,7 @@ void Exchange::on_credit(Rank peer, std::uint64_t slot) {
 
 void Exchange::free_slot(std::size_t slot) noexcept {
   readers_[slot] = nobody;
+  lent_[slot] = {};
   free_slots_.push_back(static_cast<std::uint8_t>(slot));
   ++progress_;
   links_.notify();

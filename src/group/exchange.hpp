@@ -36,10 +36,14 @@ class Exchange {
   Task<std::byte*> reserve(Rank to, std::size_t size);
   Task<> commit(Rank to, std::size_t size);
   Task<> put(Rank to, Bytes piece);
+  /// The same for memory that does not change until the peer has the piece, so TCP may read it in place.
+  Task<> lend(Rank to, Bytes piece);
 
   /// Gives the next piece, which the caller releases before it takes another.
   Task<const std::byte*> take(Rank from, std::size_t size);
   Task<> release(Rank from);
+  /// If not, `release` would do nothing.
+  [[nodiscard]] bool must_release() const noexcept { return taken_slot_.has_value(); }
   Task<> get(Rank from, Room piece);
 
   /// Waits until no peer needs this rank's help or its staging memory any more.
@@ -59,6 +63,8 @@ class Exchange {
   /// A piece starts this far into its slot or frame, on a cache line, and the call is right before it.
   static constexpr std::size_t lead = 64;
   static constexpr std::size_t header_offset = lead - Call::encoded_size;
+  /// Adopting a smaller piece costs more than copying it.
+  static constexpr std::size_t smallest_lent = 32 << 10;
   static constexpr Rank nobody = ~Rank{0};
 
   struct Route {
@@ -76,7 +82,9 @@ class Exchange {
   [[nodiscard]] std::size_t staging_size() const noexcept { return lead + slot_count * (lead + piece_size); }
   [[nodiscard]] std::size_t offset_of(std::size_t slot) const noexcept { return lead + slot * (lead + piece_size); }
   Task<> wait_for_slots(std::size_t count);
+  Operation<> send_frame(Rank to, std::size_t size);
   void send_slot(Rank to, std::size_t size);
+  Task<> send_in_place(Rank to, Bytes piece);
   void free_slot(std::size_t slot) noexcept;
   const std::byte* check_piece(Rank from, std::size_t size, std::size_t received);
   const std::byte* find_staged(Rank from, Bytes description);
@@ -92,11 +100,14 @@ class Exchange {
   std::uint64_t progress_ = 0;
 
   Buffer outgoing_;  ///< The frame of a small piece.
+  Buffer frame_;     ///< The part of that which was last sent.
   Buffer incoming_;
   Buffer staging_;  ///< Made for the first large piece.
   std::vector<Route> routes_;
   std::vector<std::uint8_t> free_slots_;
   std::array<Rank, slot_count> readers_{};
+  /// The caller's memory, where that is sent behind a slot's call. Dropping it stops all access.
+  std::array<Buffer, slot_count> lent_;
   std::optional<std::pair<Rank, Error>> failed_send_;
   std::uint8_t reserved_slot_ = 0;
   std::optional<std::uint8_t> taken_slot_;  ///< In the peer's staging memory.

@@ -13,7 +13,7 @@ Task<> Algorithms::transfer(Rank to, std::optional<Bytes> out, Rank from, std::o
     call.count = (sending ? out->size() : in->size()) / element_;
     exchange_.set_call(call);
     if (sending) {
-      co_await exchange_.put(to, piece_of(*out, sent++, piece_size));
+      co_await exchange_.lend(to, piece_of(*out, sent++, piece_size));
     } else {
       co_await exchange_.get(from, piece_of(*in, received++, piece_size));
     }

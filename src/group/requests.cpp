@@ -5,6 +5,9 @@
 
 namespace yonder::group {
 
+Request::Request(const std::shared_ptr<State>& state) noexcept : state_(state.get()) { State::retain(state); }
+Request::~Request() { state_->release(); }
+
 void Request::complete(void* value) noexcept {
   unlink();
   let_go();

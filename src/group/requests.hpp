@@ -12,7 +12,8 @@ namespace yonder::group {
 
 class Request : public detail::Work, public Hook<> {
  public:
-  explicit Request(std::shared_ptr<State> state) noexcept : state_(std::move(state)) {}
+  explicit Request(const std::shared_ptr<State>& state) noexcept;
+  ~Request() override;
 
   /// Each takes it out of its list.
   void complete(void* value = nullptr) noexcept;
@@ -26,7 +27,7 @@ class Request : public detail::Work, public Hook<> {
   /// Lets go of whatever uses the caller's memory.
   virtual void let_go() noexcept {}
 
-  const std::shared_ptr<State> state_;
+  State* const state_;  ///< Counted.
 
  private:
   void begin() final;

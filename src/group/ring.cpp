@@ -57,11 +57,11 @@ Task<> Algorithms::ring() {
             copy(result.data(), {incoming, result.size()});
           }
           co_await exchange_.release(previous);
-          if (step >= own_step && step < last) co_await exchange_.put(next, result);
+          if (step >= own_step && step < last) co_await exchange_.lend(next, result);
         }
         if (step < last || coming >= pieces_started) continue;
         const Bytes fresh = piece_of(started, coming, piece_size);
-        co_await exchange_.put(next, fresh);
+        co_await exchange_.lend(next, fresh);
         if (!reduces) copy(piece_of(target(own_step), coming, piece_size).data(), fresh);
       }
     }
@@ -88,7 +88,7 @@ Task<> Algorithms::chain() {
     const std::size_t count = piece.size() / element_;
     if (place == 0 || !reduces) {
       if (place > 0) co_await exchange_.get(previous, piece);
-      if (!is_last) co_await exchange_.put(next, piece);
+      if (!is_last) co_await exchange_.lend(next, piece);
       continue;
     }
     const std::byte* incoming = co_await exchange_.take(previous, count * (place == 1 ? element_ : partial));

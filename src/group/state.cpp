@@ -125,9 +125,10 @@ Task<> State::watch_operations() {
 
 void State::check(Clock::time_point now) {
   const auto overdue = [&](const Request& request) {
-    return make_error(Errc::timed_out,
-                      "{}: nothing has moved for {}; that rank is busy, or has not made the matching call",
-                      request.describe(), meeting::name_time(settings.timeout));
+    return make_error(
+        Errc::timed_out,
+        "{}: nothing has moved within the timeout of {}; that rank is busy, or has not made the matching call",
+        request.describe(), meeting::name_time(settings.timeout));
   };
   const Clock::duration stalled = position() ? stall_.look(*position(), exchange_->call(), now) : 0s;
   const SendRequest* send = mailbox.oldest_send();
@@ -221,8 +222,8 @@ void State::fail(const Error& why, const Error& news) noexcept {
   links_.set_cause(*refusal_);
   if (!runner_failed_) runner_.stop();
   idle_runner_ = {};
-  algorithms_.reset();
   exchange_.reset();
+  algorithms_.reset();
   links_.drop_data();
   while (!collectives_.empty()) collectives_.front().abort(refusal_->with(Outcome::unknown));
   mailbox.fail_all(*refusal_);
@@ -238,8 +239,8 @@ Task<> State::close(std::shared_ptr<State> self) {
   if (!self->refusal_) self->refusal_.emplace(Errc::closed, "the group has been closed", Scope::connection);
   self->mailbox.cancel_waiting(*self->refusal_);
   while (!self->collectives_.empty() || self->mailbox.is_moving()) co_await self->links_.changed();
-  self->algorithms_.reset();
   self->exchange_.reset();
+  self->algorithms_.reset();
   co_await self->links_.close();
 }
 
@@ -253,9 +254,11 @@ void State::dissolve() noexcept {
   refusal_ = why;
   mailbox.cancel_waiting(why);
   watchdog_.stop();
-  algorithms_.reset();
   exchange_.reset();
+  algorithms_.reset();
   if (closes_ == 0) links_.drop_all();
+  dissolved_ = true;
+  if (requests_ == 0) self_.reset();
 }
 
 }  // namespace yonder::group

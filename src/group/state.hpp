@@ -19,6 +19,14 @@ class State final : private Links::Observer {
   static const std::shared_ptr<State>& of(const Group& group) noexcept { return group.state_; }
   State(Context& context, Settings given, Roster members, std::optional<Listener> listener);
 
+  /// Operations keep it alive by these, since a locked instruction would wait for the last store to shared memory.
+  static void retain(const std::shared_ptr<State>& self) noexcept {
+    if (self->requests_++ == 0 && !self->self_) self->self_ = self;
+  }
+  void release() noexcept {
+    if (--requests_ == 0 && dissolved_) std::exchange(self_, {}).reset();
+  }
+
   /// Why no operation may start, or null.
   [[nodiscard]] const Error* refusal() const noexcept { return refusal_ ? &*refusal_ : nullptr; }
   void start(CollectiveRequest& request);
@@ -62,6 +70,9 @@ class State final : private Links::Observer {
   /// `news` is what the other ranks are told.
   void fail(const Error& why, const Error& news) noexcept;
 
+  std::shared_ptr<State> self_;
+  std::size_t requests_ = 0;
+  bool dissolved_ = false;
   GroupStatistics statistics_;
   /// These two go when the group fails or closes.
   std::optional<Exchange> exchange_;

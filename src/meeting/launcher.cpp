@@ -19,9 +19,12 @@ struct Launcher {
   std::array<const char*, 2> job;
 };
 
-/// The innermost comes first: a torchrun or an mpirun inside a Slurm job inherits that job's variables.
+constexpr Launcher torchrun{
+    "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", {"MASTER_PORT", "TORCHELASTIC_RUN_ID"}};
+
+/// The innermost comes first: a torchrun or an mpirun inside a Slurm job inherits that job's variables. Scripts
+/// also set RANK and WORLD_SIZE for other ends, so without torchrun's own variable those come last.
 constexpr auto launchers = std::to_array<Launcher>({
-    {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", {"MASTER_PORT", "TORCHELASTIC_RUN_ID"}},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "", {"PMIX_NAMESPACE", ""}},
     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_NODELIST", {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
     {"SLURM_PROCID",
@@ -30,11 +33,16 @@ constexpr auto launchers = std::to_array<Launcher>({
      "SLURM_STEP_NODELIST",
      {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
     {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_TASKS_PER_NODE", "SLURM_JOB_NODELIST", {"SLURM_JOB_ID", ""}},
+    torchrun,
 });
 
 const Launcher* find_launcher() noexcept {
+  const auto is_set = [](const Launcher& one) {
+    return !variable(one.rank).empty() && !variable(one.size).empty();
+  };
+  if (is_set(torchrun) && !variable(torchrun.job[1]).empty()) return &torchrun;
   for (const Launcher& launcher : launchers) {
-    if (!variable(launcher.rank).empty() && !variable(launcher.size).empty()) return &launcher;
+    if (is_set(launcher)) return &launcher;
   }
   return nullptr;
 }

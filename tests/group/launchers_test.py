@@ -43,7 +43,8 @@ class AllReduce(CommandTest):
 
     def test_under_mpirun(self):
         mpirun = ("mpirun", "--allow-run-as-root", "--oversubscribe", "-np", 3)
-        self.check(self.succeed(*mpirun, YONDER, *BRIEFLY, "--json"), 3)
+        stray = {**os.environ, "RANK": "0", "WORLD_SIZE": "9"}
+        self.check(self.succeed(*mpirun, YONDER, *BRIEFLY, "--json", env=stray), 3)
 
     def test_with_the_variables_of_srun(self):
         step = {"SLURM_PROCID": "{rank}", "SLURM_STEP_NUM_TASKS": "2", "SLURM_JOB_ID": str(os.getpid())}

@@ -111,7 +111,7 @@ void print_result(const Options& options, int ranks, const std::string& transpor
 
 Task<> run_tests(Context& context, const Options& options, GroupOptions group_options) {
   Group group = co_await Group::join(context, group_options);
-  // Ranks that were given different lists fail here.
+  // The ranks go by rank 0's options.
   std::vector<std::uint64_t> sizes = options.sizes;
   co_await group.broadcast(sizes, 0);
   auto duration = Seconds(options.duration).count();
@@ -121,7 +121,7 @@ Task<> run_tests(Context& context, const Options& options, GroupOptions group_op
     print_line(fmt::format("all-reduce: sums of float32 among {} ranks on {}", group.size(), transports));
     print_line(fmt::format("{:>10} {:>12} {:>10} {:>10}", "size", "us", "MB/s", "bus MB/s"));
   }
-  for (const std::uint64_t size : options.sizes) {
+  for (const std::uint64_t size : sizes) {
     std::vector<float> data(size / sizeof(float));
     co_await check_sum(group, data);
     const double seconds = co_await measure(group, data, Seconds(duration));
@@ -158,7 +158,7 @@ int run(const Options& options) {
   }
   const std::optional<meeting::Place> place = cluster::place_from_launcher();
   if (options.meet && !place) throw UsageError("--meet needs torchrun, mpirun or srun, or else --rank and --nodes");
-  if (place && place->ranks > 1) {
+  if (place && place->ranks > 1 && (options.meet || !options.nodes)) {
     if (options.nodes && nodes != place->ranks)
       throw UsageError(fmt::format("--nodes is {}, but the launcher has started {}", nodes, place->ranks));
     return be_rank(options, *place, nullptr);
@@ -189,7 +189,7 @@ void declare_bench_all_reduce(Command& bench) {
                               "  mpirun --host a,b,c yonder bench all-reduce --meet a:7475\n"
                               "  torchrun --nproc-per-node 4 --no-python yonder bench all-reduce");
   command.value("--nodes", "COUNT", options->nodes, count_in(2, cluster::max_ranks),
-                "How many ranks; without a launcher or --rank, they are started on this host (default: 2)");
+                "How many ranks; without --meet, they are started on this host (default: the launcher's, or 2)");
   command.value("--meet", "ADDRESS", options->meet, address_with(meeting::default_port),
                 "Where rank 0 listens and the others connect (default: what the launcher implies)");
   command.value("--rank", "NUMBER", options->rank, count_in(0, cluster::max_ranks - 1),
