@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "group/ranks.hpp"
 #include "keys/keys.hpp"
 #include "support/relay.hpp"
 #include "support/resources.hpp"
@@ -202,6 +203,24 @@ TEST_P(Keys, CoverAWorkerItsTargetsAndItsInitiators) {
     expect_mentions(ending_of(offload::Initiator(context).join(ticket)).what(), listener_alone);
     expect_success(initiator.join(ticket));
   });
+}
+
+TEST_P(Keys, CoverAGroupAndItsMeeting) {
+  const auto be_rank = [this](int rank) {
+    Context context;
+    Operation<Group> joining = with_passing_name(key.path, [&](const ConnectionOptions& connection) {
+      GroupOptions options = options_for(rank, 2, GetParam().transport);
+      options.connection = connection;
+      return Group::join(context, options);
+    });
+    Group group = joining.wait();
+    group.barrier().wait();
+    expect_mentions(statistics_report(), R"("authenticated":true)");
+    EXPECT_EQ(statistics_report().find(R"("authenticated":false)"), std::string::npos);
+    line_up("checked", rank, 2);
+    group.close().wait();
+  };
+  play({{role_of(0), [&] { be_rank(0); }}, {role_of(1), [&] { be_rank(1); }}});
 }
 
 TEST_P(Keys, CoverNinep) {

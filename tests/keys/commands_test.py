@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import tempfile
 import unittest
@@ -101,6 +102,18 @@ class Commands(Keyed):
         self.expect_failure(run(YONDER, *cluster, "--type", "ud"), 1, "cannot protect datagrams")
         verbs = run(YONDER, "bench", "send-lat", "--transport", "verbs", *self.keyed)
         self.expect_failure(verbs, 1, "cannot protect verbs")
+
+    def test_a_group_meets_with_it_and_a_rank_without_it_cannot_join(self):
+        for transport in ("shm", "iwarp"):
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                meet = f"127.0.0.1:{probe.getsockname()[1]}"
+            line = ("bench", "all-reduce", "--size", "300K", "--nodes", "2", "--meet", meet, *QUICK)
+            line += ("--transport", transport, "--json")
+            first = self.start(*line, "--rank", "0", *self.keyed)
+            self.expect_failure(run(YONDER, *line, "--rank", "1"), 1, KEYLESS_CLIENT)
+            self.succeed(YONDER, *line, "--rank", "1", *self.keyed)
+            self.assertEqual(first.finish()[0], 0, first.seen)
+            self.assertIn(f'"transport":"{transport}"', first.seen[-1])
 
     def test_info_and_stats_say_what_is_protected(self):
         def protection(items):
