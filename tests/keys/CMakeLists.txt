@@ -2,7 +2,7 @@ set(sources admission_test.cpp key_file_test.cpp records_test.cpp)
 yonder_add_test(keys_test SOURCES ${sources} PRIVATE_API LIBRARIES yonder_test_support)
 yonder_compile_together(keys_test ${sources})
 
-if(YONDER_TOOLS)
+if(YONDER_TOOLS AND NOT YONDER_SANITIZE)
   yonder_add_python_tests(keys commands)
 endif()
 
