@@ -49,6 +49,22 @@ def test_the_example_trains_under_torchrun():
     assert output == "the weights are 1.00 2.00 3.00\n"
 
 
+def test_a_key_file_covers_it(key_file, monkeypatch, tmp_path):
+    (tmp_path / "keyed.py").write_text(
+        "import torch, torch.distributed as dist, yonder\n"
+        "dist.init_process_group('yonder')\n"
+        "total = torch.ones(2**18)\n"
+        "dist.all_reduce(total)\n"
+        "connections = yonder.statistics_report()['connections']\n"
+        "assert total.eq(2).all() and connections and all(each['encrypted'] for each in connections), connections\n"
+        "dist.barrier()\n"
+        "dist.destroy_process_group()\n"
+    )
+    monkeypatch.setenv("YONDER_KEY_FILE", str(key_file))
+    monkeypatch.setenv("YONDER_TRANSPORT", "iwarp")
+    succeed(*TORCHRUN, "--standalone", "--nproc-per-node", 2, tmp_path / "keyed.py")
+
+
 def test_five_ways_to_train_give_gloos_results_on_one_host(tmp_path):
     output = succeed(*TORCHRUN, "--standalone", "--nproc-per-node", 2, HERE / "torch_programs.py", tmp_path)
     assert output.endswith("the same on shm\n")
