@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 constexpr std::chrono::milliseconds quick_tick = 100ms;
 constexpr std::chrono::milliseconds slow_tick = 1s;
 /// After a death, an operation that has not moved for this long fails.
-constexpr std::chrono::milliseconds time_after_death = 500ms;
+constexpr std::chrono::milliseconds time_after_death = 800ms;
 constexpr std::size_t longest_news = 2048;
 
 Control news_of(Control::Kind kind, const Error& error) noexcept {

@@ -8,6 +8,7 @@
 #include "support/checks.hpp"
 #include "support/play.hpp"
 #include "support/steps.hpp"
+#include "yonder/event.hpp"
 #include "yonder/group.hpp"
 #include "yonder/when_all.hpp"
 
@@ -57,12 +58,17 @@ inline void run_ranks(int size, Transport transport, const std::function<Task<>(
     std::map<std::string, std::string> values;
   } store;
   Context context;
+  Event all_done;
+  int done = 0;
   const auto be_rank = [&](int rank) -> Task<> {
     GroupOptions options = options_for(rank, size, transport);
     options.store = &store;
     options.connection.keepalive = 0s;
     Group group = co_await Group::join(context, options);
     co_await body(group);
+    // With all ranks on one thread, hundreds of closes at once would starve those that still compute.
+    if (++done == size) all_done.set();
+    co_await all_done.wait();
     co_await group.close();
   };
   std::vector<Task<>> ranks;
