@@ -75,7 +75,6 @@ typedef struct yonder_manager_options {
   int32_t keepalive_ms;  ///< Negative for never.
   bool plain;            ///< One message is one RDMA Send, so any RDMA program can be the peer.
   bool reserved_port;
-  bool reconnect;
   bool free_when_disconnected;
   bool survive_deadlines;
 

@@ -15,7 +15,6 @@ ManagerConfig config_of(const yonder_manager_options& options) {
   ManagerConfig config;
   set_unless_zero(config.threads, options.threads);
   config.workers = options.workers;
-  config.reconnect.enabled = options.reconnect;
   config.free_when_disconnected = options.free_when_disconnected;
   config.domain.expose_pool_to_other_users = options.expose_pool_to_other_users;
   if (options.statistics_prefix != nullptr) {

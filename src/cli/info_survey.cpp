@@ -85,12 +85,11 @@ void advise(HostSurvey& survey) {
   if (has_nic && survey.locked_memory) {
     survey.advice.emplace_back(
         "verbs pins the memory that it uses: raise the locked-memory limit with ulimit -l, LimitMEMLOCK= in a "
-        "systemd "
-        "unit or --ulimit memlock=-1 for a container");
+        "systemd unit or --ulimit memlock=-1 for a container");
   }
   if (survey.shared_huge_pages == "never") {
     survey.advice.emplace_back(
-        "the pool gets no huge pages, which can speed up large transfers: write within_size to "
+        "huge pages can speed up large transfers: set the pool's option huge_pages, or write within_size to "
         "/sys/kernel/mm/transparent_hugepage/shmem_enabled");
   }
 }
