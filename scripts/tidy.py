@@ -1,7 +1,7 @@
 """Runs clang-tidy on the given files, for scripts/lint: tidy.py BUILD_DIR FILE...
 
-Most of its time goes to the standard headers, so each part, such as all of src/soft, is checked as one unit. A
-unit that does not compile, perhaps because two files have a private name in common, is split.
+Most of its time goes to the standard headers, so each part of src/, and each other folder, is checked as one unit.
+A unit that does not compile, perhaps because two files have a private name in common, is split.
 """
 
 import os
@@ -14,6 +14,8 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[1]
 # The tests' build puts this before each of their files.
 TEST_PRELUDE = SOURCE / "tests/support/precompiled.hpp"
+# One has a definition of its own, and the other stands in for the rest of its folder.
+ALONE = (SOURCE / "src/cli/arguments.cpp", SOURCE / "src/verbs/absent.cpp")
 
 
 def check(build: str, files: list[Path]) -> bool:
@@ -40,12 +42,17 @@ def check(build: str, files: list[Path]) -> bool:
     return all([check(build, blamed), check(build, [path for path in files if path not in blamed])])
 
 
+def unit_of(path: Path) -> Path:
+    if path in ALONE or re.search(r"\bint (main|LLVMFuzzerTestOneInput)\(", path.read_text()):
+        return path
+    top, part, *_ = path.relative_to(SOURCE).parts
+    return SOURCE / top / part if top == "src" else path.parent
+
+
 def main(build: str, *names: str) -> bool:
     units: dict[Path, list[Path]] = {}
     for path in (Path(name).resolve() for name in names):
-        is_program = re.search(r"\bint (main|LLVMFuzzerTestOneInput)\(", path.read_text())
-        part = SOURCE.joinpath(*path.parent.relative_to(SOURCE).parts[:2])
-        units.setdefault(path if is_program else part, []).append(path)
+        units.setdefault(unit_of(path), []).append(path)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return all(list(pool.map(lambda files: check(build, files), sorted(units.values(), key=len, reverse=True))))
 
