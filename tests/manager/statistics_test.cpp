@@ -64,7 +64,7 @@ TEST(Samples, AreRareWhenEventsAreManyAndTheirWeightsCountEveryEvent) {
     }
     EXPECT_EQ(weights, seen);
     now += 1s;
-    countdown.hurry();
+    countdown.sample_next();
     return samples;
   };
   EXPECT_LT(samples_of(500'000, 100ns), 500U);
