@@ -77,6 +77,13 @@ Dispatcher::Queue& Dispatcher::reserve(const DeviceUse& use, std::uint32_t entri
   return queues_.emplace_back(Queue{rdma::CompletionQueue(engine, use.device, depth), use.number, depth, entries});
 }
 
+void Dispatcher::poll_all_completions() noexcept {
+  for (Queue& queue : queues_) {
+    for (std::size_t polled = 0; polled < queue.depth && poll_once(queue) == completions_per_poll;)
+      polled += completions_per_poll;
+  }
+}
+
 bool Dispatcher::poll_events() noexcept {
   // Bounded, so that a flood of requests does not starve the connections.
   int count = 0;

@@ -54,15 +54,11 @@ class Dispatcher {
 
   bool poll_completions() noexcept {
     bool any = false;
-    for (Queue& queue : queues_) {
-      const std::size_t count = queue.completions.poll(completions_);
-      for (const rdma::Completion& completion : std::span(completions_).first(count)) {
-        if (Recipient* recipient = find(completion.id)) recipient->on_completion(completion);
-      }
-      any = any || count > 0;
-    }
+    for (Queue& queue : queues_) any = poll_once(queue) > 0 || any;
     return any;
   }
+  /// Handles every completion that is queued now, however many polls that takes.
+  void poll_all_completions() noexcept;
   bool poll_events() noexcept;
   [[nodiscard]] bool has_queues() const noexcept { return !queues_.empty(); }
 
@@ -78,6 +74,13 @@ class Dispatcher {
     std::uint64_t tag;
   };
 
+  [[gnu::always_inline]] std::size_t poll_once(Queue& queue) noexcept {
+    const std::size_t count = queue.completions.poll(completions_);
+    for (const rdma::Completion& completion : std::span(completions_).first(count)) {
+      if (Recipient* recipient = find(completion.id)) recipient->on_completion(completion);
+    }
+    return count;
+  }
   static std::size_t place_of(std::uint64_t id) noexcept { return id >> own_bits & ((1U << place_bits) - 1); }
   [[nodiscard]] Recipient* find(std::uint64_t id) const noexcept {
     if (place_of(id) >= entries_.size()) [[unlikely]]

@@ -1,4 +1,6 @@
 // How connections end: by a close, by destruction and by a peer's death.
+#include <thread>
+
 #include "support/end.hpp"
 
 namespace yonder::test {
@@ -43,6 +45,39 @@ TEST_P(Closing, DeliversEverySendThoughTheSenderThenExits) {
           for (std::size_t i = 0; i < 15; ++i) client.peer.send(client.pattern(size_of_message(i), i)).wait();
           client.peer.close().wait();
         })});
+}
+
+TEST_P(Closing, LosesNothingThoughTheReceiverIsBusyBetweenTheNewsAndTheLastCompletion) {
+  static constexpr std::size_t connections = 48;
+  static constexpr std::size_t messages = 8;
+  run_unconnected(
+      [](End& server) {
+        std::vector<Connection> peers;
+        while (peers.size() < connections) peers.push_back(server.meet());
+        server.tell("accepted");
+        server.stay_away_until("closed");
+        // One turn sees the disconnects, but only some of the completions. Then it works past the time for a flush.
+        server.context.poll();
+        std::this_thread::sleep_for(600ms);
+        for (Connection& peer : peers) {
+          server.peer = std::move(peer);
+          receive_all_then_the_end(server, messages);
+        }
+      },
+      [](End& client) {
+        std::vector<Connection> peers;
+        while (peers.size() < connections) peers.push_back(client.meet());
+        client.serve_until("accepted");
+        Results results;
+        for (Connection& peer : peers) {
+          for (std::size_t i = 0; i < messages; ++i)
+            results.start(peer.send(client.pattern(size_of_message(i), i)));
+          results.start(peer.close());
+        }
+        client.serve_until(results);
+        EXPECT_EQ(results.count(Errc::ok), connections * (messages + 1));
+        client.tell("closed");
+      });
 }
 
 TEST_P(Closing, IsOrderlyAtBothEndsThoughThePeerDestroysItsContextOnTheNews) {
