@@ -266,7 +266,7 @@ SCENARIOS = [
 ]
 EXPECTED = {}
 LOG = read("server.log").decode().splitlines()
-ADVICE = LOG[1].removeprefix("mount it with: ").split()
+ADVICE = next(line for line in LOG if line.startswith("mount it with: ")).removeprefix("mount it with: ").split()
 
 for directory in (MOUNT, OTHER, LOCAL, f"{LOCAL}/many"):
     os.mkdir(directory)
