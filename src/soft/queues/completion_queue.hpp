@@ -93,7 +93,7 @@ class Completer {
   bool has_room(std::size_t queued) noexcept {
     if (queued + unpolled_.size() < unpolled_.capacity()) [[likely]]
       return true;
-    while (!unpolled_.empty() && unpolled_.front() <= queue_->polled()) unpolled_.pop();
+    drop_polled();
     return queued + unpolled_.size() < unpolled_.capacity();
   }
 
@@ -102,7 +102,7 @@ class Completer {
   }
 
   [[nodiscard]] bool next_is_success() noexcept {
-    while (!unpolled_.empty() && unpolled_.front() <= queue_->polled()) unpolled_.pop();
+    drop_polled();
     return !unpolled_.empty() && queue_->numbered(unpolled_.front()).status == Errc::ok;
   }
 
@@ -116,6 +116,10 @@ class Completer {
   bool push_extra(const rdma::Completion& completion) noexcept { return queue_->push(completion, false); }
 
  private:
+  void drop_polled() noexcept {
+    while (!unpolled_.empty() && unpolled_.front() <= queue_->polled()) unpolled_.pop();
+  }
+
   std::shared_ptr<CompletionQueue> queue_;
   RingQueue<std::uint64_t> unpolled_;
 };
