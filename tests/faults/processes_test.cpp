@@ -9,15 +9,13 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <latch>
+#include <thread>
 
 #include "support/network.hpp"
 #include "support/parts.hpp"
 #include "support/resources.hpp"
 #include "support/system.hpp"
-
-// A forked child lacks its parent's threads, so the leak checker would count what only their stacks point to.
-static bool lost_threads_in_a_fork = false;
-extern "C" int __lsan_is_turned_off() { return lost_threads_in_a_fork ? 1 : 0; }
 
 namespace yonder::test {
 namespace {
@@ -25,6 +23,23 @@ namespace {
 YONDER_TEST_GROUP(Processes, Pair, on_every_transport());
 YONDER_TEST_GROUP(NoPrivileges, Pair, with_each_memory(on_soft_device()));
 YONDER_TEST_GROUP(Sandboxes, Pair, with_each_memory(on({Transport::shm})));
+
+// A check of the harness, which matters under the address sanitizer.
+TEST(ForkedChildren, AreNotBlamedForWhatOnlyAThreadOfTheirParentPointsTo) {
+  alone([] {
+    std::latch holding(1);
+    std::latch forked(1);
+    const std::jthread holder([&] {
+      const std::string held(page, 'x');
+      holding.count_down();
+      forked.wait();
+      EXPECT_EQ(held.back(), 'x');
+    });
+    holding.wait();
+    expect_child_passes(fork_child([] {}));
+    forked.count_down();
+  });
+}
 
 TEST_P(Processes, ThatForkKeepTheirTrafficWhileTheChildHasItsOwn) {
   run_unconnected(echo_for_everyone, [](End& client) {
@@ -36,7 +51,6 @@ TEST_P(Processes, ThatForkKeepTheirTrafficWhileTheChildHasItsOwn) {
     const std::string address = client.server_address();
     for (const bool tidy : {false, true}) {
       const pid_t child = fork_child([&] {
-        lost_threads_in_a_fork = true;
         EXPECT_FALSE(inherited->domain() == Domain::process_default());
         if (tidy) {
           client.peer = {};

@@ -18,6 +18,10 @@
 // second.
 extern "C" const char* __tsan_default_options() { return "die_after_fork=0 atexit_sleep_ms=0"; }
 
+// A forked child lacks its parent's other threads, so the leak checker would count what only they point to.
+static bool lost_threads_in_a_fork = false;
+extern "C" int __lsan_is_turned_off() { return lost_threads_in_a_fork ? 1 : 0; }
+
 namespace yonder::test {
 namespace {
 
@@ -140,9 +144,11 @@ void cannot_run(std::string_view reason) {
 }
 
 pid_t fork_child(const std::function<void()>& body) {
+  const bool has_other_threads = running_threads() > 1;
   const pid_t child = must(fork(), "fork");
   if (child != 0) return child;
 
+  lost_threads_in_a_fork = lost_threads_in_a_fork || has_other_threads;
   const int inherited = checks_recorded();
   try {
     body();
