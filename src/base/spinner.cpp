@@ -32,6 +32,11 @@ std::uint64_t Spinner::involuntary_switches() {
   return static_cast<std::uint64_t>(usage.ru_nivcsw);
 }
 
+void Spinner::set_limit(std::chrono::microseconds spin) noexcept {
+  limit_ = static_cast<std::uint64_t>(std::clamp<std::int64_t>(spin.count(), 0, 1LL << 40)) * 1000;
+  update_pays();
+}
+
 void Spinner::update_pays() noexcept {
   pays_ = limit_ > 0 && !core_is_shared_ && !suspended_ && (misses_ < most_misses || long_waits_ > 0);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 
 namespace yonder {
@@ -20,6 +21,8 @@ class Spinner {
   enum class Polls : std::uint8_t { memory, sockets };
 
   explicit Spinner(std::uint64_t limit) noexcept : limit_(limit), pays_(limit > 0) {}
+  /// From the option `spin`.
+  void set_limit(std::chrono::microseconds spin) noexcept;
 
   /// Whether polling has found work lately, and keeps no other thread from the core.
   [[nodiscard]] bool pays() const noexcept { return pays_; }

@@ -1,4 +1,5 @@
 #include "base/errors.hpp"
+#include "manager/blocking_wait.hpp"
 #include "manager/manager_state.hpp"
 
 namespace yonder {
@@ -67,12 +68,19 @@ Call Call::until(std::stop_token token) && {
 Completion Call::wait() { return value_or_throw(result()); }
 
 Completion Call::result() {
-  if (!job_ || !job_->manager->on_own_loop()) return future().get();
-  Completion refused = std::move(take()->completion);
-  refused.bytes = 0;
-  refused.status = tl::unexpected(
-      Error(Errc::invalid_state, "cannot block on one of the manager's event loops; use then, or set workers"));
-  return refused;
+  if (job_ && job_->manager->on_own_loop()) {
+    Completion refused = std::move(take()->completion);
+    refused.bytes = 0;
+    refused.status = tl::unexpected(
+        Error(Errc::invalid_state, "cannot block on one of the manager's event loops; use then, or set workers"));
+    return refused;
+  }
+  const auto wait = std::make_shared<detail::BlockingWait>();
+  detail::Function<Completion> deliver = [wait](Completion completion) { wait->deliver(std::move(completion)); };
+  std::unique_ptr<detail::Job> job = take();
+  const std::chrono::microseconds spin = job->manager->config.context.spin;
+  detail::Job::start(std::move(job), std::move(deliver), detail::Job::Delivery::at_once);
+  return wait->take(spin);
 }
 
 std::future<Completion> Call::future() {

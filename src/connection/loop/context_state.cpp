@@ -18,9 +18,9 @@ thread_local ContextState* running_context = nullptr;
 
 ContextState::ContextState(Domain shared_domain, const ContextOptions& options)
     : standby(options.standby),
-      spinner_(static_cast<std::uint64_t>(std::clamp<std::int64_t>(options.spin.count(), 0, 1LL << 40)) * 1000),
       domain_(std::make_unique<Domain>(std::move(shared_domain))),
       dispatcher_(std::make_unique<Dispatcher>(options.standby)) {
+  spinner_.set_limit(options.spin);
   Internals::state(*domain_)->add(*this);
 }
 

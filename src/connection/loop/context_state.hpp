@@ -176,7 +176,7 @@ class ContextState final : public Mailbox {
   std::int64_t budget_ = 0;
   std::uint64_t events_checked_at_ = 0;
   std::uint64_t activity_ = 0;
-  Spinner spinner_;
+  Spinner spinner_{0};
   List<Runnable, Runnable> ready_;
   List<Runnable, Runnable> due_;  ///< What is left of this turn.
   List<Dependent, Dependent> dependents_;
