@@ -63,9 +63,13 @@ constexpr std::uint64_t big_endian(std::uint64_t value) noexcept {
   if (size - 4 <= 12) [[likely]]
     return copy_bytes(to, from, size);
   if (size > 16) {
-    for (const std::size_t at : {std::size_t{0}, size / 2 - 8, size - 16}) std::memcpy(to + at, from + at, 16);
+    std::memcpy(to, from, 16);
+    std::memcpy(to + size / 2 - 8, from + size / 2 - 8, 16);
+    std::memcpy(to + size - 16, from + size - 16, 16);
   } else if (size > 0) {
-    for (const std::size_t at : {std::size_t{0}, size / 2, size - 1}) to[at] = from[at];
+    to[0] = from[0];
+    to[size / 2] = from[size / 2];
+    to[size - 1] = from[size - 1];
   }
 }
 

@@ -9,9 +9,6 @@
 namespace yonder::detail {
 namespace {
 
-/// In rough nanoseconds: how often a busy loop looks at events and timers.
-constexpr std::uint64_t event_interval = 25'000;
-
 thread_local ContextState* running_context = nullptr;
 
 }  // namespace
@@ -142,10 +139,7 @@ bool ContextState::run_posted() noexcept {
   return true;
 }
 
-void ContextState::pace(bool worked, bool checked_events) noexcept {
-  const std::uint64_t now = rough_nanoseconds();
-  if (now - events_checked_at_ >= event_interval || !dispatcher_->has_queues()) events_due_ = true;
-  if (worked) return spinner_.on_work();
+void ContextState::idle(std::uint64_t now, bool checked_events) noexcept {
   if (spinner_.should_sleep(now)) {
     !checked_events && (check_events() || !ready_.empty()) ? spinner_.on_work() : sleep();
   } else if (spinner_.should_yield(now)) {

@@ -54,7 +54,9 @@ class ContextState final : public Mailbox {
   /// Whether another thread is inside the loop, so that this one must not touch the context.
   [[nodiscard, gnu::always_inline]] bool runs_elsewhere() const noexcept {
     const void* runner = runner_.load(std::memory_order_relaxed);
-    return runner != __builtin_thread_pointer() && runner != nullptr;
+    if (runner == __builtin_thread_pointer()) [[likely]]
+      return false;
+    return runner != nullptr;
   }
   static Error wrong_thread_error() noexcept;
   /// Throws that error if it does.
@@ -147,6 +149,9 @@ class ContextState final : public Mailbox {
   std::shared_ptr<Function<std::exception_ptr>> exception_handler;
 
  private:
+  /// In rough nanoseconds: how often a busy loop looks at events and timers.
+  static constexpr std::uint64_t event_interval = 25'000;
+
   struct OuterLoop {
     Epoll epoll;
     Alarm alarm;
@@ -160,8 +165,13 @@ class ContextState final : public Mailbox {
   bool engine_was_active() noexcept;
   std::vector<Function<>> take_posted() noexcept;
   bool run_posted() noexcept;
-  /// After a turn: decides whether to go on polling, to yield or to sleep.
-  void pace(bool worked, bool checked_events) noexcept;
+  void pace(bool worked, bool checked_events) noexcept {
+    const std::uint64_t now = rough_nanoseconds();
+    if (now - events_checked_at_ >= event_interval || !dispatcher_->has_queues()) events_due_ = true;
+    worked ? spinner_.on_work() : idle(now, checked_events);
+  }
+  /// After a turn with no work: goes on polling, yields or sleeps.
+  void idle(std::uint64_t now, bool checked_events) noexcept;
   void sleep() noexcept;
   void wake() noexcept { dispatcher_->engine.wake(); }
   void discard_ready() noexcept;

@@ -110,7 +110,7 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
     phase_ = Phase::fresh;
     told_ = Told::nobody;
     bounded_ = false;
-    timeout_ = std::nullopt;
+    timeout_ = decltype(timeout_)();  // Without the branch of `reset`.
     release = release_in_full;
   }
   /// With `make_fresh`, makes it as new after any ending.

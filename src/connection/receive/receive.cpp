@@ -65,7 +65,7 @@ std::string Receive::describe() const { return "receive from " + connection->nam
 
 [[gnu::always_inline]] inline void Receive::recycle() noexcept {
   block = nullptr;
-  overdue = std::nullopt;
+  overdue = decltype(overdue)();
   make_fresh();
   context_->receives.put(this);
   connection->release();

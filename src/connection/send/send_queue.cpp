@@ -26,8 +26,7 @@ bool SendQueue::has_user_work() const noexcept {
 }
 
 void SendQueue::add_slots(Transfer* transfer, std::span<const Step> posted) noexcept {
-  for (const Step& step : posted)
-    add_slot(is_finished_once_posted(step) ? nullptr : transfer, static_cast<std::uint32_t>(step.size));
+  for (const Step& step : posted) add_slot(transfer, step);
 }
 
 void SendQueue::keep_with_last(const Buffer& memory) noexcept {
@@ -43,14 +42,15 @@ void SendQueue::submit_bounced(Transfer* transfer, const Buffer& bounce, bool fe
   step.data = bounce.data();
   step.size = bounce.size();
   // The soft device needs this process to go on, so there a send is not over until the wire has taken it.
-  if (submit(path_->offloaded ? nullptr : transfer, {&step, 1}).posted > 0) keep_with_last(bounce);
+  if (submit(path_->offloaded ? nullptr : transfer, std::span<const Step>(&step, 1)).posted > 0)
+    keep_with_last(bounce);
 }
 
 void SendQueue::submit_for_word(Transfer& transfer, Step step) noexcept {
   step.flags.registered = true;
   step.local_key = words_key_;
   step.data = word_of(slots_.tail());
-  if (submit(&transfer, {&step, 1}).posted > 0) {
+  if (submit(&transfer, std::span<const Step>(&step, 1)).posted > 0) {
     last().fills_word = true;
   } else {
     std::memcpy(&transfer.word, step.data, 8);

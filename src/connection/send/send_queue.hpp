@@ -32,9 +32,11 @@ class SendQueue {
   [[nodiscard]] bool has_user_work() const noexcept;
 
   /// The one way down. `transfer` is null for the protocol's own messages. All of these need room.
-  [[gnu::always_inline]] device::Submitted submit(Transfer* transfer, std::span<const Step> steps) noexcept {
+  template <std::size_t Count>
+  [[gnu::always_inline]] device::Submitted submit(Transfer* transfer, std::span<const Step, Count> steps) noexcept {
     device::Submitted taken = path_->submit(steps, next_id_);
-    if (taken.posted > 0) add_slots(transfer, steps.subspan(taken.done, taken.posted));
+    if (taken.posted > 0)
+      Count == 1 ? add_slot(transfer, steps[0]) : add_slots(transfer, steps.subspan(taken.done, taken.posted));
     return taken;
   }
   /// A Send of a bounce buffer of the pool, which has its prefix and payload.
@@ -50,10 +52,10 @@ class SendQueue {
   /// that change anything at the peer are still carried out, from copies. If it throws, the connection must stop.
   void withdraw(Transfer& transfer, bool in_full);
 
-  /// How many slots come before the one with this id, if there is one.
-  [[nodiscard]] std::optional<std::size_t> find(std::uint64_t id) const noexcept {
-    const std::size_t place = (id - slots_.head()) % (1U << device::DataPath::counted_bits);
-    return place < slots_.size() ? std::optional(place) : std::nullopt;
+  [[nodiscard]] std::size_t size() const noexcept { return slots_.size(); }
+  /// How many slots come before the one with this id. It is `size` or more if there is none.
+  [[nodiscard]] std::size_t place_of(std::uint64_t id) const noexcept {
+    return (id - slots_.head()) % (1U << device::DataPath::counted_bits);
   }
   [[nodiscard]] Transfer* transfer_at(std::size_t place) const noexcept {
     return slots_[slots_.head() + place].transfer;
@@ -70,10 +72,11 @@ class SendQueue {
     const Slot& slot = slots_.front();
     slots_.pop();
     bytes_in_flight_ -= slot.bytes;
+    Transfer* const transfer = slot.transfer;
     if (slot.kept != nullptr) [[unlikely]]
       slot.kept->release();
-    if (slot.transfer != nullptr) --awaited_;
-    return slot.transfer;
+    if (transfer != nullptr) --awaited_;
+    return transfer;
   }
   /// It is empty, and the queue pair is gone.
   void close() noexcept { words_ = {}; }
@@ -91,11 +94,7 @@ class SendQueue {
     bool fills_word;
   };
 
-  /// A NIC has copied an inlined Send, and needs no help to deliver it.
-  [[nodiscard]] bool is_finished_once_posted(const Step& step) const noexcept {
-    return step.opcode == rdma::Opcode::send && step.prefix_size() + step.size < finished_below_;
-  }
-  [[gnu::always_inline]] Slot& add_slot(Transfer* transfer, std::uint32_t bytes) noexcept {
+  [[gnu::always_inline]] void add_slot(Transfer* transfer, std::uint32_t bytes) noexcept {
     next_id_ = device::DataPath::id_after(next_id_, 1);
     bytes_in_flight_ += bytes;
     if (transfer != nullptr) {
@@ -103,7 +102,13 @@ class SendQueue {
       ++transfer->outstanding;
       transfer->started = true;
     }
-    return slots_.push() = {transfer, nullptr, bytes, false};
+    slots_.push() = {transfer, nullptr, bytes, false};
+  }
+  [[gnu::always_inline]] void add_slot(Transfer* transfer, const Step& posted) noexcept {
+    // A NIC has copied an inlined Send, and needs no help to deliver it.
+    const bool finished =
+        posted.opcode == rdma::Opcode::send && posted.prefix_size() + posted.size < finished_below_;
+    add_slot(finished ? nullptr : transfer, static_cast<std::uint32_t>(posted.size));
   }
   [[gnu::noinline]] void add_slots(Transfer* transfer, std::span<const Step> posted) noexcept;
   [[nodiscard]] Slot& last() const noexcept { return slots_[slots_.tail() - 1]; }

@@ -206,10 +206,10 @@ bool Transfer::start_single(Pending* pending) noexcept {
   if (connection.statistics.operations.due()) [[unlikely]]
     return transfer.start_timed();
   switch (connection.outbox.start_single<Which, Adopted>(transfer)) {
-    case Outbox::Start::done:
+    case Submitter::Single::done:
       transfer.succeed_at_once(release_single);
       return transfer.context_->spend(transfer.steps[0].size);
-    case Outbox::Start::posted: transfer.keep_running(release_single); return false;
+    case Submitter::Single::posted: transfer.keep_running(release_single); return false;
     default: return start_in_full(pending);
   }
 }

@@ -14,7 +14,7 @@ inline std::atomic_ref<std::uint64_t> word_at(std::byte* memory) noexcept {
 }
 
 /// Stores the last byte last, with release ordering, and an aligned last word in one piece.
-inline void place_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+[[gnu::always_inline]] inline void place_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
   if (size >= 8 && address_of(to + size) % 8 == 0) [[likely]] {
     if (size > 8) std::memmove(to, from, size - 8);
     std::uint64_t last = 0;
@@ -27,7 +27,7 @@ inline void place_bytes(std::byte* to, const std::byte* from, std::size_t size) 
 }
 
 /// Loads a single aligned word in one piece.
-inline void fetch_bytes(std::byte* to, std::byte* from, std::size_t size) noexcept {
+[[gnu::always_inline]] inline void fetch_bytes(std::byte* to, std::byte* from, std::size_t size) noexcept {
   if (size == 8 && address_of(from) % 8 == 0) {
     const std::uint64_t word = word_at(from).load(std::memory_order_acquire);
     std::memcpy(to, &word, 8);

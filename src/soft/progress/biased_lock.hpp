@@ -72,7 +72,7 @@ class BiasedLock {
   void wait_for_holders() const noexcept;
 
  private:
-  static void step(std::atomic<std::uint64_t>& steps) noexcept {
+  [[gnu::always_inline]] static void step(std::atomic<std::uint64_t>& steps) noexcept {
     steps.store(steps.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
   /// Returns whether it took the mutex.

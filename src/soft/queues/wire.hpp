@@ -20,7 +20,7 @@ inline constexpr std::uint32_t max_reads_in_flight = 128;
 
 /// Carries an established queue pair's requests and bytes. Any call into the queue pair may stop it, which closes
 /// the wire but does not destroy it.
-class Wire : public Source, public device::DataPath {
+class Wire : public device::DataPath, public Source {
  public:
   using Source::Source;
 

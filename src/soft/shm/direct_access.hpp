@@ -45,36 +45,39 @@ class DirectAccess {
     const Opcode opcode = steps[0].opcode;
     if (opcode == Opcode::read) return copy_run<Opcode::read>(steps);
     if (opcode == Opcode::write) return copy_run<Opcode::write>(steps);
-    return (opcode == Opcode::fetch_add ? execute_word<Opcode::fetch_add>(steps[0], light_)
-                                        : execute_word<Opcode::compare_swap>(steps[0], light_))
-               ? 1
-               : 0;
+    const bool done = opcode == Opcode::fetch_add ? execute_one<Opcode::fetch_add>(steps[0], 8, light_)
+                                                  : execute_one<Opcode::compare_swap>(steps[0], 8, light_);
+    return done ? 1 : 0;
   }
 
-  /// The same for one step on an aligned word, with no call.
+  /// The same for one step. `size` is the step's, and at most `longest_copy`. If it is a constant 8, this makes no
+  /// call.
   template <rdma::Opcode Which>
-  [[gnu::always_inline]] bool execute_word(const device::Step& step, bool light) noexcept {
-    std::byte* word = peer.open(step.remote_key, right_for(Which)).find(step.remote_address, 8);
-    if (word == nullptr || (address_of(word) | (Which > rdma::Opcode::read ? step.remote_address : 0)) % 8 != 0)
+  [[gnu::always_inline]] bool execute_one(const device::Step& step, std::uint64_t size, bool light) noexcept {
+    std::byte* remote = peer.open(step.remote_key, right_for(Which)).find(step.remote_address, size);
+    if (remote == nullptr || (Which > rdma::Opcode::read && (address_of(remote) | step.remote_address) % 8 != 0))
         [[unlikely]]
       return false;
-    std::uint64_t value = 0;
     if constexpr (Which == rdma::Opcode::read) {
       if (!peer.view().guard.live()) return false;
-      value = word_at(word).load(std::memory_order_acquire);
-      if (!still_allowed()) return false;
+      fetch_bytes(step.data, remote, size);
+      order_loads();
+      if (still_allowed()) [[likely]]
+        return true;
+      std::memset(step.data, 0, size);
+      return false;
     } else {
       if (!hold(step.remote_key, light)) return false;
       if constexpr (Which == rdma::Opcode::write) {
-        std::memcpy(&value, step.data, 8);
-        word_at(word).store(value, std::memory_order_release);
+        place_bytes(remote, step.data, size);
       } else {
-        value = apply_atomic(word, Which == rdma::Opcode::fetch_add, step.operand, step.compare);
+        const std::uint64_t before =
+            apply_atomic(remote, Which == rdma::Opcode::fetch_add, step.operand, step.compare);
+        std::memcpy(step.data, &before, 8);
       }
       release();
+      return true;
     }
-    if constexpr (Which != rdma::Opcode::write) std::memcpy(step.data, &value, 8);
-    return true;
   }
 
   [[nodiscard]] bool light() const noexcept { return light_; }

@@ -39,6 +39,9 @@ struct Record {
   std::uint32_t key;
 };
 
+/// Up to its number, the record of every Send that fits in one cell.
+inline constexpr Record whole_send_in_cell{Kind::send, Place::cell, true, 0, 0, 0};
+
 /// The start of a cell's body, in records other than Sends and responses, and in those whose payload is in the
 /// arena.
 struct Operands {
@@ -131,8 +134,10 @@ class LaneWriter {
   /// A whole Send that fits in its cell behind its prefix. There is room.
   [[gnu::always_inline]] void write_small_send(std::uint16_t number, std::uint32_t prefix, Bytes payload) noexcept {
     Cell& cell = next_cell();
-    describe(cell,
-             Record{Kind::send, Place::cell, true, number, static_cast<std::uint32_t>(4 + payload.size()), 0});
+    std::memcpy(&cell.record, &whole_send_in_cell, offsetof(Record, number));
+    cell.record.number = number;
+    cell.record.length = static_cast<std::uint32_t>(4 + payload.size());
+    cell.record.key = 0;
     std::memcpy(cell.body.data(), &prefix, 4);
     copy_few_bytes(cell.body.data() + 4, payload.data(), payload.size());
     cell.sequence.store(++cells_, std::memory_order_release);

@@ -18,9 +18,8 @@ class Responder {
   /// The bytes behind the prefix, if the cell holds all of a Send that asks for nothing. Otherwise more than
   /// `room_after_prefix`.
   [[gnu::always_inline]] static std::size_t small_send_size(const Cell& cell) noexcept {
-    constexpr Record plain{Kind::send, Place::cell, true, 0, 0, 0};
     const auto length = snapshot<std::uint32_t>(&cell.record.length);
-    return std::memcmp(&cell.record, &plain, offsetof(Record, number)) == 0 && cell.record.key == 0
+    return std::memcmp(&cell.record, &whole_send_in_cell, offsetof(Record, number)) == 0 && cell.record.key == 0
                ? std::size_t{length} - sizeof(device::Prefix)
                : ~std::size_t{0};
   }

@@ -35,8 +35,8 @@ Wire::Wire(QueuePair& pair, std::shared_ptr<Session> session, PeerMemory peer, s
 
 Wire::~Wire() { unwatch(); }
 
-// Both calls of the data path begin with a fast path, for one small step on a wire that is in use. It calls nothing
-// but at its very end, so it saves no register.
+// Both calls of the data path begin with a fast path, for one step on a wire that is in use. For a word or a small
+// Send it calls nothing but at its very end, so it saves no register.
 
 [[gnu::always_inline]] inline bool Wire::enter_fast_path() noexcept {
   return lock_.try_enter() && fast_path_.load(std::memory_order_relaxed);
@@ -75,15 +75,19 @@ void Wire::open_fast_path() noexcept {
 device::Submitted Wire::submit(std::span<const device::Step> steps, std::uint64_t first_id) noexcept {
   using rdma::Opcode;
   if (steps.size() != 1) return submit_run(steps, first_id);
-  const Opcode opcode = steps[0].opcode;
-  if (opcode == Opcode::send) return submit_one<Opcode::send>(steps[0], first_id);
-  if (opcode == Opcode::read) return submit_one<Opcode::read>(steps[0], first_id);
-  if (opcode == Opcode::write) return submit_one<Opcode::write>(steps[0], first_id);
-  return opcode == Opcode::fetch_add ? submit_one<Opcode::fetch_add>(steps[0], first_id)
-                                     : submit_one<Opcode::compare_swap>(steps[0], first_id);
+  const device::Step& step = steps[0];
+  if (step.opcode == Opcode::send) return submit_one<Opcode::send, false>(step, first_id);
+  if (step.opcode == Opcode::read)
+    return step.size == 8 ? submit_one<Opcode::read, true>(step, first_id)
+                          : submit_one<Opcode::read, false>(step, first_id);
+  if (step.opcode == Opcode::write)
+    return step.size == 8 ? submit_one<Opcode::write, true>(step, first_id)
+                          : submit_one<Opcode::write, false>(step, first_id);
+  return step.opcode == Opcode::fetch_add ? submit_one<Opcode::fetch_add, true>(step, first_id)
+                                          : submit_one<Opcode::compare_swap, true>(step, first_id);
 }
 
-template <rdma::Opcode Which>
+template <rdma::Opcode Which, bool Word>
 device::Submitted Wire::submit_one(const device::Step& step, std::uint64_t first_id) noexcept {
   if (enter_fast_path()) [[likely]] {
     if constexpr (Which == rdma::Opcode::send) {
@@ -92,7 +96,8 @@ device::Submitted Wire::submit_one(const device::Step& step, std::uint64_t first
         sent_last_ = true;
         return leave_fast_path(device::Submitted{1, 0}, wants_records);
       }
-    } else if (step.size == 8 && direct_.execute_word<Which>(step, true)) [[likely]] {
+    } else if ((Word || step.size <= DirectAccess::longest_copy) &&
+               direct_.execute_one<Which>(step, Word ? 8 : step.size, true)) [[likely]] {
       return leave_fast_path(device::Submitted{1, 0});
     }
   }

@@ -57,7 +57,8 @@ class Wire final : public soft::Wire {
   void count_use() noexcept;
   void open_fast_path() noexcept;
   void close_fast_path() noexcept { fast_path_.store(false, std::memory_order_relaxed); }
-  template <rdma::Opcode Which>
+  /// `Word` says that the step has 8 bytes.
+  template <rdma::Opcode Which, bool Word>
   [[gnu::noinline]] device::Submitted submit_one(const device::Step& step, std::uint64_t first_id) noexcept;
   [[gnu::noinline]] device::Submitted submit_run(std::span<const device::Step> steps,
                                                  std::uint64_t first_id) noexcept;
