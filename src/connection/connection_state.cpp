@@ -356,12 +356,6 @@ void ConnectionState::end_if_drained() noexcept {
   if (!ended() && explained && outbox.drained() && inbox.queue().drained()) end();
 }
 
-/// The application may have kept the loop from polling, and the last messages be queued behind other connections'.
-void ConnectionState::on_drain_overdue() noexcept {
-  context.dispatcher().poll_all_completions();
-  if (!ended()) end();
-}
-
 Error ConnectionState::cause() const noexcept {
   if (cause_) return *cause_;
   // After the peer's last message, or the proof of ours, nothing that we owe or are owed can be lost.

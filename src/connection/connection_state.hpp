@@ -146,7 +146,6 @@ class ConnectionState final : public Recipient, public Supervisor, private Runna
 
   void move_to(State next) noexcept;
   void on_grace_over() noexcept;
-  void on_drain_overdue() noexcept;
   void disconnect_orderly() noexcept;
   void stop() noexcept;
   void tell_observers() noexcept;
@@ -183,7 +182,7 @@ class ConnectionState final : public Recipient, public Supervisor, private Runna
   std::optional<Error> cause_;  ///< What was decided; `closed` after an orderly end.
   List<OperationState, Queued> end_waiters_;
   Timer grace_timer_ = Timer::calling<&ConnectionState::on_grace_over>(this);
-  Timer drain_timer_ = Timer::calling<&ConnectionState::on_drain_overdue>(this);
+  Timer drain_timer_ = Timer::calling<&ConnectionState::end>(this);
   StateCallbacks callbacks_;
 };
 

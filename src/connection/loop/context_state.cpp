@@ -100,8 +100,8 @@ bool ContextState::check_events() noexcept {
   bool worked = has_posted_.load(std::memory_order_relaxed) && run_posted();
   if (dispatcher_->poll_events()) worked = events_due_ = true;
   if (const auto earliest = timers_.earliest(); earliest && *earliest <= Clock::now()) {
-    // Polling for events may have brought completions, and an operation that has one has met its deadline.
-    worked = dispatcher_->poll_completions() || worked;
+    // An operation whose completion is queued has met its deadline.
+    worked = dispatcher_->poll_all_completions() || worked;
     worked = timers_.fire(Clock::now()) || worked;
   }
   return engine_was_active() || worked;

@@ -77,11 +77,16 @@ Dispatcher::Queue& Dispatcher::reserve(const DeviceUse& use, std::uint32_t entri
   return queues_.emplace_back(Queue{rdma::CompletionQueue(engine, use.device, depth), use.number, depth, entries});
 }
 
-void Dispatcher::poll_all_completions() noexcept {
+bool Dispatcher::poll_all_completions() noexcept {
+  bool any = false;
   for (Queue& queue : queues_) {
-    for (std::size_t polled = 0; polled < queue.depth && poll_once(queue) == completions_per_poll;)
-      polled += completions_per_poll;
+    std::size_t count = completions_per_poll;
+    for (std::size_t polled = 0; count == completions_per_poll && polled < queue.depth; polled += count) {
+      count = poll_once(queue);
+      any = any || count > 0;
+    }
   }
+  return any;
 }
 
 bool Dispatcher::poll_events() noexcept {

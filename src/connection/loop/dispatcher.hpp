@@ -58,7 +58,7 @@ class Dispatcher {
     return any;
   }
   /// Handles every completion that is queued now, however many polls that takes.
-  void poll_all_completions() noexcept;
+  bool poll_all_completions() noexcept;
   bool poll_events() noexcept;
   [[nodiscard]] bool has_queues() const noexcept { return !queues_.empty(); }
 

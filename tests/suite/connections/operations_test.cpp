@@ -8,6 +8,7 @@ namespace {
 
 YONDER_TEST_GROUP(Operations, Pair, on_every_transport());
 YONDER_TEST_GROUP(PostedReads, Pair, on_soft_device());
+YONDER_TEST_GROUP(QueuedCompletions, Pair, on_soft_device());
 
 Task<> await_both_ways(Connection& peer) {
   co_await peer.send("awaited");
@@ -155,6 +156,29 @@ TEST_P(Operations, ThatReceiveLoseNothingToADeadline) {
       },
       [&](End& client) {
         for (std::size_t i = 0; i < count; ++i) client.peer.send(client.pattern(size_of(i), i)).wait();
+      });
+}
+
+TEST_P(QueuedCompletions, MeetTheirDeadlinesHoweverManyTheyAre) {
+  static constexpr std::uint32_t count = 400;
+  settings.both({.receive_depth = count, .receive_size = 64});
+  run(
+      [](End& server) {
+        server.offer(server.zeros(page, Memory::adopted));
+        Results results;
+        for (std::size_t i = 0; i < count; ++i) results.start(server.peer.receive().within(1ms));
+        std::this_thread::sleep_for(1ms);
+        announce("overdue");
+        server.stay_away_until("arrived");
+        server.serve_until(results);
+        EXPECT_EQ(results.count(Errc::ok), count);
+      },
+      [](End& client) {
+        const Remote remote = client.offered();
+        client.serve_until("overdue");
+        for (std::size_t i = 0; i < count; ++i) client.peer.send("in time").wait();
+        client.peer.read(client.zeros(8), remote).wait();  // It is answered behind them.
+        client.tell("arrived");
       });
 }
 
