@@ -14,7 +14,7 @@ class Reactor;
 /// Turns the reactor while the application does not. It sleeps on a timer that the application keeps postponing, so
 /// beside a busy application it never runs.
 ///
-/// Postponing is a system call, and a large part of a call that sleeps. So the timer is ten times as long for an
+/// Postponing is a system call, and a large part of a call that sleeps. So the timer is 25 times as long for an
 /// application that only sends, sleeps and receives: one that leaves nothing behind, in a process that has opened
 /// no memory to peers. All that the thread then has to answer is the peer's keepalive.
 ///
@@ -61,7 +61,7 @@ class StandbyThread {
   /// In rough nanoseconds: how often the timer is postponed. A takeover comes at most twice as long after the
   /// application's last turn.
   static constexpr std::uint64_t short_interval = 1'000'000;
-  static constexpr std::uint64_t long_interval = 10'000'000;
+  static constexpr std::uint64_t long_interval = 25'000'000;
 
   [[nodiscard]] std::uint64_t interval() const noexcept { return interval_.load(); }
   [[gnu::noinline]] void shorten_timer() noexcept;
