@@ -10,8 +10,7 @@
 
 namespace yonder::test {
 
-INSTANTIATE_TEST_SUITE_P(On, Groups, testing::Values(Transport::shm, Transport::iwarp),
-                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(On, Groups, testing::ValuesIn(tested_transports()), testing::PrintToStringParamName());
 
 namespace {
 
@@ -108,7 +107,11 @@ TEST_P(Groups, ProcessesGetRightResultsForArraysOfManyPieces) {
     group.all_reduce(large, Reduction::bit_or).wait();
     EXPECT_EQ(group.statistics().staging_bytes, staging);
     EXPECT_LT(staging, 4 * mib);
-    EXPECT_EQ(GetParam() == Transport::shm ? group.statistics().shm_peers : group.statistics().iwarp_peers, 2U);
+    const GroupStatistics counts = group.statistics();
+    EXPECT_EQ(GetParam() == Transport::shm     ? counts.shm_peers
+              : GetParam() == Transport::verbs ? counts.verbs_peers
+                                               : counts.iwarp_peers,
+              2U);
   });
 }
 

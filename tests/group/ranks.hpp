@@ -24,7 +24,8 @@ inline std::string role_of(int rank) { return fmt::format("rank {}", rank); }
 
 inline GroupOptions options_for(int rank, int size, Transport transport) {
   static BoardStore store;
-  return {.rank = rank, .size = size, .store = &store, .interface = "127.0.0.1", .transport = transport};
+  static const std::string host = host_address().host();
+  return {.rank = rank, .size = size, .store = &store, .interface = host, .transport = transport};
 }
 
 /// No rank goes on before all have got here.
