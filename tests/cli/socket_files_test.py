@@ -77,11 +77,14 @@ class SocketFiles(CommandTest):
         self.scratch.chmod(0o755)
         self.shared.chmod(0o755)
         program = shutil.copy(YONDER, self.scratch)
-        ping = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", program, "ping", "--count", "1"]
+        as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", program]
+        ping = [*as_nobody, "ping", "--count", "1"]
         servers = [self.serve("ping", EXPOSE), self.serve("ping", name="closed")]
+        servers.append(self.serve("check", EXPOSE, name="check"))
         self.expect_failure(run(*ping, self.address), 1, "expose_pool_to_other_users")
         self.expect_failure(run(*ping, f"shm://{self.shared}/closed", EXPOSE), 1, "expose_pool_to_other_users")
         self.succeed(*ping, self.address, EXPOSE)
+        self.succeed(*as_nobody, "check", f"shm://{self.shared}/check", EXPOSE)
         self.stop(*servers)
 
 

@@ -179,6 +179,14 @@ class Commands(Keyed):
             self.assertIn("listening on", first)
             self.assertEqual(["whoever reaches this port" in line for line in rest], [True] * warnings)
 
+    @unittest.skipUnless(run(*OWN_NETWORK, "true").returncode == 0, "it needs the right to make namespaces")
+    def test_the_first_rank_of_all_reduce_warns_too(self):
+        for host, options, warnings in [("0.0.0.0", (), 1), ("0.0.0.0", self.keyed, 0), ("127.0.0.1", (), 0)]:
+            line = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", YONDER, "bench", "all-reduce", *options]
+            alone = run(*OWN_NETWORK, *line, "--meet", host, "--nodes", "2", "--rank", "0", "--timeout", "1ms")
+            self.assertIn("did not come", alone.stderr)
+            self.assertEqual(alone.stderr.count("whoever reaches this port"), warnings)
+
 
 if __name__ == "__main__":
     main()

@@ -21,7 +21,7 @@ int run_check(check::Options options) {
     if (options.transport) address->transport = options.transport;
   }
   if (!options.listen) return check::run_client(options);
-  Context context(Domain({.grants = options.grants}));
+  Context context(Domain(check::domain_options(options)));
   const StopOnInterrupt stop(context);
   Listener listener = check::listen_for_checks(context, *options.listen, options);
   announce_listening(listener.address());
@@ -48,6 +48,7 @@ void declare_check(Command& program) {
                 "verbs: automatic, window or registration, for this end");
   command.value("--timeout", "TIME", options->timeout, time_in(1ms, 24h), "For each check (default: 10s)");
   command.flag("--json", options->json, "Print an object for each check");
+  declare_exposure(command);
   command.runs([=] { return run_check(*options); });
 }
 

@@ -109,7 +109,7 @@ void report(const Check& check, const Subject& subject, std::string_view result,
 }
 
 void check_all(const Address& address, const Options& options, Tally& tally) {
-  const Domain domain({.grants = options.grants});
+  const Domain domain(domain_options(options));
   const Subject subject = find_subject(domain, address, options);
   for (const Check& check : all_checks()) {
     std::string_view result = "ok";
@@ -139,7 +139,7 @@ void check_here(const Options& options, Tally& tally) {
     if (options.transport.value_or(transport) != transport) continue;
     try {
       servers.emplace_back(default_cpus().server, [&](const ServerProcess::Ready& ready) {
-        Context context(Domain({.grants = options.grants}));
+        Context context(Domain(domain_options(options)));
         Listener listener = listen_here(context, transport, options);
         ready(listener.address());
         serve(context, listener);

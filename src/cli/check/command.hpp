@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/exposure.hpp"
 #include "yonder/context.hpp"
 
 namespace yonder::cli::check {
@@ -19,6 +20,10 @@ struct Options {
   std::chrono::nanoseconds timeout = std::chrono::seconds(10);
   bool json = false;
 };
+
+inline DomainOptions domain_options(const Options& options) {
+  return {.grants = options.grants, .expose_pool_to_other_users = exposes_pool()};
+}
 
 Listener listen_for_checks(Context& context, const Address& address, const Options& options);
 /// Serves until the context is stopped.

@@ -9,6 +9,7 @@
 #include "cli/commands.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/json.hpp"
+#include "cli/key_file.hpp"
 #include "cli/output.hpp"
 #include "cli/status.hpp"
 #include "yonder/group.hpp"
@@ -132,6 +133,10 @@ Task<> run_tests(Context& context, const Options& options, GroupOptions group_op
 
 int be_rank(const Options& options, meeting::Place place, Store* store) {
   const std::string meet = options.meet ? options.meet->to_string() : "";
+  if (place.rank == 0 && store == nullptr) {
+    if (const std::optional<Address> address = options.meet ? options.meet : meeting::address_from_launcher())
+      warn_if_open(meeting::listening_address(*address).to_string());
+  }
   Context context;
   const StopOnInterrupt stop(context);
   context.run(run_tests(context, options,
