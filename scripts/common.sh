@@ -44,3 +44,24 @@ install_packages() {
   "${apt[@]}" update >&2 || echo "The package lists could not be updated; trying those that are here." >&2
   "${apt[@]}" install --no-install-recommends -y "${missing[@]}" >&2
 }
+
+# find_conda
+# Prints the path of a program that installs conda's packages, or fails.
+find_conda() {
+  command -v micromamba || command -v mamba || command -v conda
+}
+
+# refresh_environment LIST FOLDER COMMAND...
+# Unless FOLDER was made from LIST as that is now, makes it anew by `COMMAND... LIST FOLDER`.
+refresh_environment() {
+  ! cmp -s "$1" "$2/made-from" || return 0
+  rm -rf "$2"
+  echo "Installing the packages of $1 in $2" >&2
+  "${@:3}" "$1" "$2" >&2 && cp "$1" "$2/made-from"
+}
+
+# make_conda_environment LIST FOLDER
+make_conda_environment() {
+  local conda
+  conda=$(find_conda) && "$conda" env create --yes --quiet --prefix "$2" --file "$1"
+}

@@ -7,14 +7,10 @@
 python_environment() {
   local folder=$PWD/build-python/environment list=scripts/packages/python.yml missing
   local python=${YONDER_PYTHON:-$folder/bin/python}
-  if [[ -z ${YONDER_PYTHON-} ]] && ! cmp -s "$list" "$folder/made-from"; then
-    rm -rf "$folder"
-    if ! make_python_environment "$list" "$folder" >&2; then
-      echo "Python's tools could not be installed. Install micromamba, or set YONDER_PYTHON to an interpreter" \
-        "that has the packages in $list." >&2
-      return 1
-    fi
-    cp "$list" "$folder/made-from"
+  if [[ -z ${YONDER_PYTHON-} ]] && ! refresh_environment "$list" "$folder" make_python_environment; then
+    echo "Python's tools could not be installed. Install micromamba, or set YONDER_PYTHON to an interpreter" \
+      "that has the packages in $list." >&2
+    return 1
   fi
   missing=$("$python" -c 'import importlib.util, sys; print(*(name for name in sys.argv[1:]
     if importlib.util.find_spec(name) is None))' mypy nanobind numpy pip pytest pytest_timeout scikit_build_core) ||
@@ -28,10 +24,9 @@ python_environment() {
 
 # make_python_environment LIST FOLDER
 make_python_environment() {
-  local conda packages
-  echo "Installing Python's tools in $2"
-  if conda=$(command -v micromamba || command -v mamba || command -v conda); then
-    "$conda" env create --yes --quiet --prefix "$2" --file "$1"
+  local packages
+  if find_conda >/dev/null; then
+    make_conda_environment "$@"
     return
   fi
   # The PyTorch that pip finds brings gigabytes of CUDA, so its tests are skipped.
