@@ -96,6 +96,14 @@ struct Lane {
   alignas(128) std::array<Cell, cell_count> cells;
   alignas(4096) std::array<std::byte, ring_size> ring;
 
+  /// The length of the next payload, with this many bytes left at `from`. Some processors copy a third faster if
+  /// both sides start at a cache line, as the ring's payloads do and `malloc`'s blocks do not. So a long run begins
+  /// with a short payload, of whole words.
+  static std::uint32_t next_payload(const std::byte* from, std::uint32_t left) noexcept {
+    if (left <= largest_payload) return left;
+    const auto to_line = static_cast<std::uint32_t>(-address_of(from) % 64);
+    return to_line != 0 && to_line % 8 == 0 ? to_line : largest_payload;
+  }
   /// The count at which a payload starts. It never wraps around the end of the ring.
   static constexpr std::uint32_t start_of_payload(std::uint32_t count, std::uint32_t length) noexcept {
     return count % ring_size + length <= ring_size ? count : static_cast<std::uint32_t>(round_up(count, ring_size));

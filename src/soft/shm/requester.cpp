@@ -113,7 +113,7 @@ bool Requester::push_bytes(Work& work, std::size_t& moved) noexcept {
     operands.first = source.address + (address_of(part.data()) - source.host);
     operands.second = static_cast<std::uint32_t>(source.guard.stamp);
   } else {
-    record.length = std::min(remaining, Lane::largest_payload);
+    record.length = Lane::next_payload(part.data(), remaining);
     std::byte* to = duplex_.take_room(record, write ? sizeof(Operands) : 0);
     if (to == nullptr) return false;
     prefetch_memory_of(issued_ + 1);

@@ -190,7 +190,7 @@ bool Responder::advance(std::size_t& moved) noexcept {
                 Place::cell,
                 false,
                 response.number,
-                std::min(response.remaining, Lane::largest_payload),
+                Lane::next_payload(pointer_to(response.address_or_value), response.remaining),
                 0};
   auto* from = reinterpret_cast<std::byte*>(&response.address_or_value);
   if (response.request == Kind::read) {

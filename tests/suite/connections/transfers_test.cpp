@@ -9,6 +9,7 @@ namespace yonder::test {
 namespace {
 
 YONDER_TEST_GROUP(Transfers, Pair, with_every_pairing(on_every_transport()));
+YONDER_TEST_GROUP(LaneTransfers, Pair, with_every_pairing(on({Transport::shm})));
 YONDER_TEST_GROUP(Atomics, Pair, with_each_memory(on_every_transport()));
 YONDER_TEST_GROUP(Mappings, Pair, on_every_transport());
 
@@ -40,6 +41,29 @@ void write_and_read_back(End& client) {
 
 TEST_P(Transfers, MoveExactlyTheirBytesAtEverySizeAndAlignment) {
   run([](End& server) { server.offer(server.zeros(mib + 200)); }, write_and_read_back);
+}
+
+TEST_P(LaneTransfers, MoveTheirBytesFromEveryWordOfACacheLine) {
+  static constexpr std::size_t size = 64 * kib + 8;
+  run(
+      [](End& server) {
+        server.offer(server.zeros(size + 64));
+        for (std::size_t offset = 0; offset < 64; offset += 8)
+          EXPECT_TRUE(has_pattern(server.peer.receive().wait(), offset));
+      },
+      [](End& client) {
+        const Remote remote = client.offered();
+        const Buffer memory = client.zeros(size + 64);
+        const Buffer copy = client.zeros(size);
+        for (std::size_t offset = 0; offset < 64; offset += 8) {
+          const Buffer source = memory.slice(offset, size);
+          fill_pattern(source.bytes(), offset);
+          client.peer.write(source, remote.slice(offset, size)).wait();
+          client.peer.read(copy, remote.slice(offset, size)).wait();
+          EXPECT_TRUE(has_pattern(copy.bytes(), offset));
+          client.peer.send(source).wait();
+        }
+      });
 }
 
 TEST_P(Transfers, MoveTheirBytesWithChecksumsOn) {
