@@ -80,7 +80,8 @@ ContextState::Running::~Running() {
   running_context = outer_;
   context_.runner_.store(nullptr, std::memory_order_relaxed);
   if (!context_.outer_) return;
-  context_.outer_->alarm.set(context_.timers_.earliest());
+  const std::optional<Clock::time_point> earliest = context_.timers_.earliest();
+  if (std::exchange(context_.outer_->alarm_time, earliest) != earliest) context_.outer_->alarm.set(earliest);
   if (!std::exchange(context_.polled_empty_, false) || !engine.arm()) engine.wake();
 }
 

@@ -155,6 +155,7 @@ class ContextState final : public Mailbox {
   struct OuterLoop {
     Epoll epoll;
     Alarm alarm;
+    std::optional<Clock::time_point> alarm_time;
   };
 
   ~ContextState() = default;
