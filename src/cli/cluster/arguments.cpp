@@ -42,13 +42,8 @@ void declare_bench_cluster(Command& bench) {
                               "  yonder bench cluster --nodes 4 --pattern ring --type ud --rate 20MB --json\n"
                               "  mpirun --host a,b,c yonder bench cluster --meet a:7475\n"
                               "  srun --nodelist a,b,c yonder bench cluster --meet a:7475");
-  command.value("--nodes", "COUNT", options->nodes, narrow(count_in(2, cluster::max_ranks)),
-                "How many ranks; without --meet, they are started on this host");
-  command.value("--meet", "ADDRESS", options->meet, address,
-                "Where rank 0 listens and the others connect (default: what the launcher implies)");
+  options->declare(command, "How many ranks; without --meet, they are started on this host");
   command.value("--listen", "ADDRESS", options->listen, address, "Where rank 0 listens instead, such as :7475");
-  command.value("--rank", "NUMBER", options->rank, narrow(count_in(0, cluster::max_ranks - 1)),
-                "This process's rank (default: what torchrun, mpirun or srun says)");
   command.value("--pattern", "NAME", options->pattern, one_of<cluster::Pattern>(cluster::pattern_names),
                 "all-to-all (default), ring, one-to-all, all-to-one or multicast");
   command.value("--type", "NAME", options->type, one_of<cluster::Type>(cluster::type_names),

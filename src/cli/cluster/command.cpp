@@ -16,27 +16,9 @@ constexpr SocketAddress default_group{.ip = {239, 255, 74, 75}};
 constexpr std::uint64_t max_receive_bytes = std::uint64_t{4} << 30;
 
 Place find_place(const Options& options) {
-  if (options.rank) {
-    if (!options.nodes || !options.meet) throw UsageError("--rank needs --nodes and --meet");
-    if (*options.rank >= *options.nodes) {
-      throw UsageError(fmt::format("--rank: {} nodes have the ranks 0 to {}", *options.nodes, *options.nodes - 1));
-    }
-    return {*options.rank, *options.nodes};
-  }
-  if (!options.meet) {
-    if (options.nodes) return {0, *options.nodes};
-    throw UsageError("give --nodes for a test on this host, or --meet with rank 0's address under mpirun or srun");
-  }
-  const std::optional<Place> place = place_from_launcher();
-  if (!place)
-    throw UsageError("--meet needs the environment of mpirun or srun, or of torchrun, or else --rank and --nodes");
-  if (place->ranks < 2 || place->ranks > max_ranks)
-    throw UsageError(
-        fmt::format("the test takes 2 to {} ranks, but the launcher has started {}", max_ranks, place->ranks));
-  if (options.nodes.value_or(place->ranks) != place->ranks) {
-    throw UsageError(fmt::format("--nodes is {}, but the launcher has started {}", *options.nodes, place->ranks));
-  }
-  return *place;
+  if (options.rank || options.meet) return options.given_place();
+  if (options.nodes) return {0, *options.nodes};
+  throw UsageError("give --nodes for a test on this host, or --meet with rank 0's address under mpirun or srun");
 }
 
 Plan make_plan(const Options& options, Rank ranks) {

@@ -3,15 +3,13 @@
 #include <optional>
 
 #include "cli/cluster/choice.hpp"
+#include "cli/cluster/launch.hpp"
 #include "cli/cluster/plan.hpp"
 #include "yonder/address.hpp"
 
 namespace yonder::cli::cluster {
 
-struct Options {
-  std::optional<Rank> nodes;
-  std::optional<Rank> rank;
-  std::optional<Address> meet;
+struct Options : RankOptions {
   std::optional<Address> listen;
   Pattern pattern = Pattern::all_to_all;
   std::optional<Type> type;

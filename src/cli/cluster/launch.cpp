@@ -22,6 +22,34 @@ std::optional<Place> place_from_launcher() {
   }
 }
 
+void RankOptions::declare(Command& command, Text nodes_help) {
+  const auto from_to = [](Rank least, Rank most) {
+    return [=](Text text) { return static_cast<Rank>(parse_count(text, least, most)); };
+  };
+  command.value("--nodes", "COUNT", nodes, from_to(2, max_ranks), nodes_help);
+  command.value("--meet", "ADDRESS", meet, address_with(meeting::default_port),
+                "Where rank 0 listens and the others connect (default: what the launcher implies)");
+  command.value("--rank", "NUMBER", rank, from_to(0, max_ranks - 1),
+                "This process's rank (default: what torchrun, mpirun or srun says)");
+}
+
+Place RankOptions::given_place() const {
+  if (rank) {
+    if (!nodes || !meet) throw UsageError("--rank needs --nodes and --meet");
+    if (*rank >= *nodes) throw UsageError(fmt::format("--rank: {} nodes have the ranks 0 to {}", *nodes, *nodes - 1));
+    return {*rank, *nodes};
+  }
+  const std::optional<Place> place = place_from_launcher();
+  if (!place)
+    throw UsageError("--meet needs the environment of mpirun or srun, or of torchrun, or else --rank and --nodes");
+  if (place->ranks < 2 || place->ranks > max_ranks)
+    throw UsageError(
+        fmt::format("the test takes 2 to {} ranks, but the launcher has started {}", max_ranks, place->ranks));
+  if (nodes && *nodes != place->ranks)
+    throw UsageError(fmt::format("--nodes is {}, but the launcher has started {}", *nodes, place->ranks));
+  return *place;
+}
+
 LocalRanks::LocalRanks(Rank ranks, const std::function<int(Rank, std::string_view)>& body) {
   constexpr const char* action = "cannot start a rank's process";
   std::array<int, 2> ends{};

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/descriptor.hpp"
+#include "cli/arguments.hpp"
 #include "cli/cluster/plan.hpp"
 #include "meeting/launcher.hpp"
 
@@ -16,6 +17,17 @@ using meeting::Place;
 
 /// What torchrun, mpirun or srun has said. Throws UsageError, which names the variable, if that makes no sense.
 std::optional<Place> place_from_launcher();
+
+/// `--nodes`, `--meet` and `--rank`.
+struct RankOptions {
+  std::optional<Rank> nodes;
+  std::optional<Address> meet;
+  std::optional<Rank> rank;
+
+  void declare(Command& command, Text nodes_help);
+  /// For a process that somebody else has started: what `--rank` says, or else the launcher. Throws UsageError.
+  [[nodiscard]] Place given_place() const;
+};
 
 /// Ranks 1 and up, as processes that end with this object or this process.
 class LocalRanks {

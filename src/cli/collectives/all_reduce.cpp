@@ -20,10 +20,7 @@ namespace {
 using namespace std::chrono_literals;
 using Seconds = std::chrono::duration<double>;
 
-struct Options {
-  std::optional<std::uint64_t> nodes;
-  std::optional<std::uint64_t> rank;
-  std::optional<Address> meet;
+struct Options : cluster::RankOptions {
   std::optional<Transport> transport;
   std::vector<std::uint64_t> sizes{8, 1 << 10, 64 << 10, 1 << 20, 32 << 20};
   std::chrono::nanoseconds duration = 500ms;
@@ -154,21 +151,9 @@ int run(const Options& options) {
   for (const std::uint64_t size : options.sizes) {
     if (size % sizeof(float) != 0) throw UsageError(fmt::format("--size: {} bytes are no whole float32s", size));
   }
-  const auto nodes = static_cast<meeting::Rank>(options.nodes.value_or(2));
-  if (options.rank) {
-    if (!options.nodes || !options.meet) throw UsageError("--rank needs --nodes and --meet");
-    if (*options.rank >= nodes)
-      throw UsageError(fmt::format("--rank: {} nodes have the ranks 0 to {}", nodes, nodes - 1));
-    return be_rank(options, {static_cast<meeting::Rank>(*options.rank), nodes}, nullptr);
-  }
-  const std::optional<meeting::Place> place = cluster::place_from_launcher();
-  if (options.meet && !place) throw UsageError("--meet needs torchrun, mpirun or srun, or else --rank and --nodes");
-  if (place && place->ranks > 1 && (options.meet || !options.nodes)) {
-    if (options.nodes && nodes != place->ranks)
-      throw UsageError(fmt::format("--nodes is {}, but the launcher has started {}", nodes, place->ranks));
-    return be_rank(options, *place, nullptr);
-  }
-  if (options.meet) throw UsageError("the test takes at least 2 ranks, but the launcher has started 1");
+  const bool launched = !options.nodes && cluster::place_from_launcher().value_or(meeting::Place{0, 1}).ranks > 1;
+  if (launched || options.rank || options.meet) return be_rank(options, options.given_place(), nullptr);
+  const meeting::Rank nodes = options.nodes.value_or(2);
   cluster::LocalRanks others(nodes, [&](meeting::Rank rank, std::string_view value) {
     LocalStore store(value);
     return be_rank(options, {rank, nodes}, &store);
@@ -193,12 +178,8 @@ void declare_bench_all_reduce(Command& bench) {
                               "  srun yonder bench all-reduce --size 1M..64M --json\n"
                               "  mpirun --host a,b,c yonder bench all-reduce --meet a:7475\n"
                               "  torchrun --nproc-per-node 4 --no-python yonder bench all-reduce");
-  command.value("--nodes", "COUNT", options->nodes, count_in(2, cluster::max_ranks),
-                "How many ranks; without --meet, they are started on this host (default: the launcher's, or 2)");
-  command.value("--meet", "ADDRESS", options->meet, address_with(meeting::default_port),
-                "Where rank 0 listens and the others connect (default: what the launcher implies)");
-  command.value("--rank", "NUMBER", options->rank, count_in(0, cluster::max_ranks - 1),
-                "This process's rank (default: what torchrun, mpirun or srun says)");
+  options->declare(command,
+                   "How many ranks; without --meet, they are started on this host (default: the launcher's, or 2)");
   command.value("--transport", "NAME", options->transport, transport_named,
                 "shm, iwarp or verbs (default: the best for each pair of ranks)");
   command.value("--size", "SIZES", options->sizes, sizes,
