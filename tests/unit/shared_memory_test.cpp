@@ -138,6 +138,17 @@ TEST(PeerMappings, GoWithTheirSegmentButNotWithAGrantOfIt) {
   EXPECT_EQ(owner.mapped_segments(), 0U);
 }
 
+TEST(PeerMappings, OpenALiveKeyAgainAfterADeadOneWasLookedUp) {
+  Owner owner;
+  const auto live = owner.allocate();
+  const std::uint32_t dead = owner.allocate()->remote_key;
+  PeerMemory peer = owner.connect();
+  ASSERT_TRUE(peer.look_up(live->remote_key));
+  EXPECT_FALSE(peer.look_up(dead));
+  ASSERT_TRUE(peer.look_up(live->remote_key));
+  EXPECT_NE(peer.open(live->remote_key, Access::read).find(live->address, 8), nullptr);
+}
+
 TEST(Arenas, ReuseFreedRangesAsZerosThatPeersSeeAndNeverOverlap) {
   Owner owner({.mappings = 8});
   PeerMemory peer = owner.connect();

@@ -76,9 +76,12 @@ const Mapping* PeerMemory::map_segment(std::uint32_t key) {
 bool PeerMemory::load(std::uint32_t key) noexcept {
   direct_rights_ = Access::none;
   drop_freed();
-  if (!keys_->load(key, view_)) return false;
   start_ = nullptr;
   awaits_file_ = false;
+  if (!keys_->load(key, view_)) {
+    view_ = {};
+    return false;
+  }
   if (view_.segment_length == 0 && !view_.in_adopted_file()) return true;
   try {
     const Mapping* segment = map_segment(key);

@@ -230,6 +230,9 @@ void Wire::note_moved(std::size_t bytes) noexcept {
 }
 
 bool Wire::poll() noexcept {
+  // A later post may put a stopped wire back among the active sources.
+  if (!pair_.ready()) [[unlikely]]
+    return false;
   moved_since_poll_ = 0;
   if (duplex_.has_unannounced()) duplex_.flush();
   // Looked at first: whatever the peer wrote before it ended is then seen below.
@@ -269,8 +272,9 @@ bool Wire::transmit() noexcept {
 bool Wire::park() noexcept {
   direct_.peer.drop_freed();
   close_fast_path();
+  const bool asks_for_room = duplex_.out_of_room;
   duplex_.go_to_sleep();
-  if (poll()) return duplex_.wake_up(), false;
+  if (poll() || (duplex_.out_of_room && !asks_for_room)) return duplex_.wake_up(), false;
   duplex_.lazy = false;
   uses_since_sleep_ = 0;
   return true;

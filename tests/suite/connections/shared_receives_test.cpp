@@ -99,6 +99,34 @@ TEST_P(SharedMemoryListeners, GetEveryMessageOfAPeerThatHasClosedThoughTheyReply
       });
 }
 
+TEST_P(SharedMemoryListeners, GetNoMessageTwiceThoughTheyPostToAConnectionThatHasFailed) {
+  settings.server.shared_receives = 16;
+  settings.context.standby = Standby::off;
+  run(
+      [](End& server) {
+        const Remote remote = server.offered();
+        const Buffer word = server.zeros(8);
+        server.serve_until("revoked");
+        announce("away");
+        sleep_until("sent");
+        Results posted;
+        posted.start(server.peer.write(word, remote));
+        posted.start(server.peer.send("after the failure"));
+        server.serve_until(posted);
+        expect_error(posted[0], Errc::remote_access);
+        int copies = 0;
+        while (server.peer.receive().result()) ++copies;
+        EXPECT_LE(copies, 1);
+      },
+      [](End& client) {
+        client.offer(client.zeros(8)).revoke().wait();
+        client.tell("revoked");
+        client.serve_until("away");
+        client.peer.send("once").wait();
+        client.tell("sent");
+      });
+}
+
 TEST_P(SharedListeners, GiveAPlainConnectionAllThatCameBeforeItsEnd) {
   static constexpr std::size_t count = 100;
   const auto size_of = [](std::size_t number) { return number % 10 == 0 ? 20 * kib : number; };

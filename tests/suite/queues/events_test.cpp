@@ -12,6 +12,7 @@ YONDER_TEST_GROUP(QueueLinks, QueuePairs, on_every_transport());
 YONDER_TEST_GROUP(SoftQueueLinks, QueuePairs, on_soft_device());
 YONDER_TEST_GROUP(QueueWaits, QueuePairs, on_every_transport());
 YONDER_TEST_GROUP(SoftQueueWaits, QueuePairs, on_soft_device());
+YONDER_TEST_GROUP(LaneWaits, QueuePairs, on({Transport::shm}));
 
 std::vector<std::byte> pattern_of(std::size_t size) {
   std::vector<std::byte> bytes(size);
@@ -343,6 +344,48 @@ TEST_P(QueueWaits, LearnOfAnOverrunAsADeviceError) {
         expect_error(reported(EventType::device_error)->error, Errc::device_failure);
       },
       send_forty);
+}
+
+// Beside a queue pair with small messages, each poll moves one record, so the last one finds the lane full.
+TEST_P(LaneWaits, EndOnceThePeerMakesRoomForALongSend) {
+  settings.engine.standby = Standby::off;
+  run(
+      [](QueueEnd& server) {
+        server.memory = Memory::adopted;
+        server.post_receive(1, server.region(mib).piece(0, mib));
+        const auto sends = std::move(server.sends);
+        const auto receives = std::move(server.receives);
+        const auto streaming = std::move(server.pair);
+        server.meet();
+        server.tell("region", server.region(page));
+        server.serve_until("go away");
+        announce("away");
+        sleep_until("armed");
+        server.expect_completion(*receives, 1);
+        server.serve_until("sent");
+      },
+      [](QueueEnd& client) {
+        client.memory = Memory::adopted;
+        const Piece whole = client.pattern(mib, 1).piece(0, mib);
+        const Piece word = client.region(page).piece(0, 8);
+        const auto sends = std::move(client.sends);
+        const auto receives = std::move(client.receives);
+        const auto streaming = std::move(client.pair);
+        client.meet();
+        const Target target = client.serve_until("region");
+        for (int i = 0; i < 100; ++i) EXPECT_EQ(client.perform(Opcode::read, word, target), Errc::ok);
+        announce("go away");
+        sleep_until("away");
+        const SendRequest send{.id = 2, .local = {&whole, 1}};
+        EXPECT_EQ(streaming->post_send({&send, 1}).count, 1U);
+        const int descriptor = client.engine.descriptor();
+        while (!client.engine.arm()) continue;
+        announce("armed");
+        EXPECT_TRUE(becomes_readable(descriptor, limit(5s)));
+        client.engine.disarm();
+        client.expect_completion(*sends, 2);
+        announce("sent");
+      });
 }
 
 TEST_P(SoftQueueWaits, SeeActivityWhileTheyServeAPeerThoughNothingCompletes) {
