@@ -4,6 +4,7 @@
 // that the objects of one call belong together), and does not destroy objects that a forked child inherited.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -252,8 +253,9 @@ class Engine : public Object {
   virtual void disarm() noexcept = 0;
   /// For a caller that waits for this engine alone: arms, sleeps, disarms and handles what woke it, in one system
   /// call. A write to the eventfd `interrupt`, which is always the same, also ends the sleep, and is never read.
-  /// False means that the engine cannot do that, and has done nothing.
-  virtual bool sleep(std::optional<std::chrono::nanoseconds> /*timeout*/, int /*interrupt*/) noexcept {
+  /// `interrupted` is set before that write. False means that the engine cannot do this, and has done nothing.
+  virtual bool sleep(std::optional<std::chrono::nanoseconds> /*timeout*/, int /*interrupt*/,
+                     const std::atomic<bool>& /*interrupted*/) noexcept {
     return false;
   }
 };

@@ -71,7 +71,7 @@ void EngineState::wait(std::optional<std::chrono::nanoseconds> timeout, int othe
 void EngineState::sleep(std::optional<std::chrono::nanoseconds> timeout, int other) noexcept {
   const Parts sleeping = parts();
   const auto [soft, verbs] = sleeping;
-  if (soft != nullptr && verbs == nullptr && other < 0 && soft->sleep(timeout, signal_.get())) return;
+  if (soft != nullptr && verbs == nullptr && other < 0 && soft->sleep(timeout, signal_.get(), woken_)) return;
   if (!arm(sleeping, true)) return;
   std::array<pollfd, 16> watched{{{signal_.get(), POLLIN, 0}, {other, POLLIN, 0}}};
   std::size_t count = 2;

@@ -100,8 +100,9 @@ class Engine final : public device::Engine {
   [[nodiscard]] std::span<const int> descriptors() const noexcept override { return reactor_->descriptors(); }
   bool arm(bool sleeping) noexcept override { return reactor_->arm(sleeping); }
   void disarm() noexcept override { reactor_->disarm(); }
-  bool sleep(std::optional<std::chrono::nanoseconds> timeout, int interrupt) noexcept override {
-    return reactor_->sleep(timeout, interrupt);
+  bool sleep(std::optional<std::chrono::nanoseconds> timeout, int interrupt,
+             const std::atomic<bool>& interrupted) noexcept override {
+    return reactor_->sleep(timeout, interrupt, interrupted);
   }
   int event_descriptor() { return reactor_->event_descriptor(); }
 

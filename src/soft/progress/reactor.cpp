@@ -233,12 +233,14 @@ void Reactor::end_arming() noexcept {
 }
 
 /// No other thread turns the reactor while its one application thread sleeps, so the events name live sources.
-bool Reactor::sleep(std::optional<std::chrono::nanoseconds> timeout, int interrupt) noexcept {
+bool Reactor::sleep(std::optional<std::chrono::nanoseconds> timeout, int interrupt,
+                    const std::atomic<bool>& interrupted) noexcept {
   if (lock_->is_shared()) return false;
   watches_interrupt_ = watches_interrupt_ || epoll_.try_add(interrupt, EPOLLIN | EPOLLET, nullptr);
   if (!watches_interrupt_) return false;
   if (!arm(true)) return true;
-  const bool blocks = !timeout || timeout->count() > 0;
+  // Until now, a turn of the standby thread could have taken the interrupt's edge.
+  const bool blocks = !interrupted.load() && (!timeout || timeout->count() > 0);
   if (timeout && blocks) {
     const BiasedLock::Guard guard(*lock_);
     set_alarm_by(Clock::now() + std::min<std::chrono::nanoseconds>(*timeout, std::chrono::years(1)));

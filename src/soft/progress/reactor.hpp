@@ -86,7 +86,8 @@ class Reactor {
   void flush() noexcept;
   bool arm(bool sleeping) noexcept;
   void disarm() noexcept;
-  bool sleep(std::optional<std::chrono::nanoseconds> timeout, int interrupt) noexcept;
+  bool sleep(std::optional<std::chrono::nanoseconds> timeout, int interrupt,
+             const std::atomic<bool>& interrupted) noexcept;
   int event_descriptor();
   [[nodiscard]] bool polls_sockets() const noexcept;
   [[nodiscard]] std::span<const int> descriptors() const noexcept { return descriptors_; }
