@@ -2,6 +2,9 @@
 // buffer.
 #include <sys/mman.h>
 
+#include <ranges>
+#include <thread>
+
 #include "support/end.hpp"
 
 namespace yonder::test {
@@ -123,6 +126,72 @@ TEST_P(Deadlines, KeepAMessageBehindALateReadSoThatItsKeyCanBeRevoked) {
         sent.start(client.peer.send("done with it"));
         thaw("server");
         client.expect_working();
+      });
+}
+
+TEST_P(Deadlines, KeepTheEndOfAConnectionBehindALateRead) {
+  run(
+      [](End& server) {
+        Grant& grant = server.offer(owned_by_a_peer(server, 16 * mib));
+        expect_error(server.peer.receive(), Errc::closed);
+        grant.revoke().wait();
+      },
+      [](End& client) {
+        const Remote remote = client.offered();
+        freeze("server");
+        cut_short(client, Cut::deadline, client.peer.read(client.zeros(16 * mib), remote));
+        Results closed;
+        closed.start(client.peer.close());
+        thaw("server");
+        client.serve_until(closed);
+        expect_success(closed[0]);
+      });
+}
+
+TEST_P(Deadlines, KeepAGatheredSendInPlainModeBehindALateRead) {
+  settings.client.mode = settings.server.connection.mode = Mode::plain;
+  run(
+      [](End& server) {
+        Grant& grant = server.offer(owned_by_a_peer(server, 16 * mib));
+        server.peer.receive().wait();
+        grant.revoke().wait();
+        server.expect_working();
+      },
+      [](End& client) {
+        const Remote remote = client.offered();
+        freeze("server");
+        cut_short(client, Cut::deadline, client.peer.read(client.zeros(16 * mib), remote));
+        const std::array pieces{client.zeros(100), client.zeros(100)};
+        Results sent;
+        sent.start(client.peer.send(pieces));
+        thaw("server");
+        client.expect_working();
+      });
+}
+
+TEST_P(Deadlines, LeaveNoHoleInABatchThatTheStandbyThreadIsSending) {
+  static constexpr std::size_t writes = 200;
+  static constexpr std::size_t size = 32 * kib;
+  settings.context.standby = Standby::always;
+  run([](End& server) { server.offer(owned_by_a_peer(server, writes * size)); },
+      [](End& client) {
+        const Remote remote = client.offered();
+        const Buffer source = client.zeros(size);
+        const Buffer placed = client.zeros(writes * size);
+        for (std::size_t round = 1; round <= scaled(40); ++round) {
+          fill_with(source.bytes(), static_cast<std::uint8_t>(round));
+          Batch batch = client.peer.batch();
+          for (std::size_t i = 0; i < writes; ++i) batch.write(source, remote.slice(i * size, size));
+          std::stop_source stop;
+          Results written;
+          written.start(batch.post().until(stop.get_token()));
+          std::this_thread::sleep_for(round % 20 * 100us);
+          stop.request_stop();
+          client.serve_until(written);
+          client.peer.read(placed, remote).wait();
+          const auto is_new = [&](std::size_t i) { return placed.data()[i * size] == source.data()[0]; };
+          ASSERT_TRUE(std::ranges::is_partitioned(std::views::iota(0UL, writes), is_new)) << "round " << round;
+        }
       });
 }
 

@@ -84,7 +84,7 @@ Outbox::Progress Outbox::advance(Transfer& transfer) noexcept {
 
 void Outbox::submit_control() noexcept {
   if (flow_.control_due() && queue().room() > 0) {
-    submitter_.submit_protocol(flow_.control_header(), {}, false);
+    submitter_.submit_protocol(flow_.control_header(), {}, flow_.end_due() && fenced_until_ != 0);
     flow_.on_control_sent();
   }
   try {

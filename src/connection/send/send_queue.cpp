@@ -57,7 +57,7 @@ void SendQueue::submit_for_word(Transfer& transfer, Step step) noexcept {
   }
 }
 
-bool SendQueue::submit_list(Transfer& transfer, std::span<const Step> pieces) {
+bool SendQueue::submit_list(Transfer& transfer, std::span<const Step> pieces, bool fenced) {
   std::array<rdma::Piece, 32> list;
   if (pieces.size() > std::min<std::size_t>(pair_->limits().send_list_length, list.size())) return false;
   std::uint32_t bytes = 0;
@@ -67,7 +67,7 @@ bool SendQueue::submit_list(Transfer& transfer, std::span<const Step> pieces) {
                block_of(piece)->key(memory_.device)};
     bytes += list[i].length;
   }
-  const rdma::SendRequest request{.id = next_id_, .local = std::span(list).first(pieces.size())};
+  const rdma::SendRequest request{.id = next_id_, .fenced = fenced, .local = std::span(list).first(pieces.size())};
   if (pair_->post_send({&request, 1}).count == 0) return false;
   add_slot(&transfer, bytes);
   return true;
@@ -85,8 +85,9 @@ bool SendQueue::invalidate(Transfer* transfer, rdma::MemoryWindow& window, const
 }
 
 void SendQueue::withdraw(Transfer& transfer, bool in_full) {
-  for (std::uint64_t i = slots_.head(); i != slots_.tail() && transfer.outstanding > 0; ++i) {
-    Slot& slot = slots_[i];
+  // The newest first: the standby thread may send between two calls, and must leave no hole.
+  for (std::uint64_t i = slots_.tail(); i != slots_.head() && transfer.outstanding > 0;) {
+    Slot& slot = slots_[--i];
     if (slot.transfer != &transfer) continue;
     const device::MakeCopy make_copy = [this, &slot](std::size_t size) {
       const Buffer copy = memory_.allocate(size);

@@ -44,7 +44,7 @@ class SendQueue {
   /// A step whose result goes to the transfer's word, by way of a registered one.
   void submit_for_word(Transfer& transfer, Step step) noexcept;
   /// A gathered Send with no prefix, straight from its pieces. False if the device cannot.
-  bool submit_list(Transfer& transfer, std::span<const Step> pieces);
+  bool submit_list(Transfer& transfer, std::span<const Step> pieces, bool fenced);
   void bind(Transfer& transfer, rdma::MemoryWindow& window, Block& block, Bytes bytes, Access access);
   /// True if the key has ended already. Otherwise `transfer` waits for that, and `memory` is kept until then.
   bool invalidate(Transfer* transfer, rdma::MemoryWindow& window, const Buffer& memory);

@@ -100,7 +100,7 @@ Submitter::Progress Submitter::advance(Transfer& transfer) {
     submit_chunk(transfer, step);
   } else if (pieces_of(step) > 0) {
     const bool listed = !step.flags.prefixed && step.size > queue.path().inline_size &&
-                        queue.submit_list(transfer, {&step + 1, step.pieces});
+                        queue.submit_list(transfer, {&step + 1, step.pieces}, step.flags.fenced);
     if (!listed) submit_bounced(&transfer, step);
     finish_step(transfer);
   } else {
