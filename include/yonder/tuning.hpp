@@ -13,7 +13,7 @@ enum class Standby : std::uint8_t {
   /// it busy. Calls may take a lock.
   always,
   /// There is none. Except in pool memory on shm, peers are served only while the application is in the library,
-  /// and an iwarp peer gives up on one that stays away for its `keepalive`.
+  /// and a peer gives up on one that stays away for its `keepalive`; on shm, only while a request waits for it.
   off,
 };
 

@@ -105,12 +105,12 @@ TEST(FlowControl, NeverOverrunsTheReceivesAndNeverStallsInAnyOrderOfEvents) {
   Seeded random(11);
   std::uint64_t streamed_bytes = 0;
   for (int round = 0; round < 150 && !HasFailure(); ++round) {
-    const std::uint32_t window = 1 + random.below(round % 2 == 0 ? 9 : 200);
+    const auto any_window = [&] { return 1 + random.below(random.coin() ? 9 : 200); };
     const std::uint32_t stream_window = round % 3 == 0 ? 0 : 64 << 10;
-    std::array ends{FlowEnd(window, stream_window), FlowEnd(window, stream_window)};
-    for (FlowEnd& end : ends) {
-      end.flow.meet(window, stream_window);
-      if (random.coin()) end.flow.return_credits_early();
+    std::array ends{FlowEnd(any_window(), stream_window), FlowEnd(any_window(), stream_window)};
+    for (std::size_t i = 0; i < 2; ++i) {
+      ends[i].flow.meet(ends[1 - i].window, stream_window);
+      if (random.coin()) ends[i].flow.return_credits_early();
     }
     // Some kinds of event are rare in each round, so that every queue gets full in one.
     std::array<std::uint32_t, 10> rarity{};
@@ -122,7 +122,7 @@ TEST(FlowControl, NeverOverrunsTheReceivesAndNeverStallsInAnyOrderOfEvents) {
       for (std::uint32_t i = 0; i < 10 && !any; ++i) any = ends[i % 2].act(ends[1 - i % 2], i / 2);
     }
     for (const FlowEnd& end : ends) {
-      EXPECT_EQ(end.received, 300U) << "with a window of " << window;
+      EXPECT_EQ(end.received, 300U) << "with a window of " << end.window;
       EXPECT_TRUE(stream_window > 0 || end.streamed_bytes == 0);
       streamed_bytes += end.streamed_bytes;
       EXPECT_EQ(end.flow.unread() + end.flow.to_read(), 0U);

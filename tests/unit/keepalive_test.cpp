@@ -82,6 +82,17 @@ SlowLink any_slow_link(Seeded& random) {
           .stop = 1ms * random.below(60'000)};
 }
 
+TEST(Keepalive, AtItsShortestWaitsForAStandbyThreadAndThenAPause) {
+  Clock::time_point now(123'456ms);
+  Keepalive keepalive(500ms, now);
+  keepalive.on_heartbeat(now, 0);
+  do now = keepalive.next(now);
+  while (keepalive.check(now, false) != Keepalive::Verdict::probe);
+  keepalive.on_probe();
+  for (const Clock::time_point answered = now + 50ms + 124ms; (now = keepalive.next(now)) < answered;)
+    EXPECT_EQ(keepalive.check(now, false), Keepalive::Verdict::wait);
+}
+
 TEST(KeepaliveOnASlowLink, ToleratesAnyBacklogAndAShortPause) {
   Seeded random(6);
   for (int round = 0; round < 100; ++round) {

@@ -64,8 +64,10 @@ class Keepalive {
 
  private:
   static constexpr int steps = 20;
-  static constexpr int quiet_steps = 12;
-  static constexpr int least_doubts = 6;
+  static constexpr int quiet_steps = 11;
+  /// The steps in which a probe must be answered: five for a pause, and two for the peer's standby thread, which
+  /// may take 50 ms to take over.
+  static constexpr int least_doubts = 7;
 
   Clock::duration step_{};
   Clock::time_point alive_at_;

@@ -59,7 +59,7 @@ inline constexpr std::uint32_t early_returns = 16;
 
 /// Receives beyond the window, for messages that take no credit: acknowledgements, credits and the end.
 constexpr std::uint32_t spare_receives(std::uint32_t window, bool soft) noexcept {
-  return most_rendezvous(window) + 3 + (soft ? std::min(window, stream_returns + early_returns) : 0);
+  return most_rendezvous(window) + 3 + (soft ? stream_returns + early_returns : 0);
 }
 
 enum class Type : std::uint8_t { message, rendezvous, control, end, streamed };
