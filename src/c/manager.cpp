@@ -66,6 +66,7 @@ yonder_errc yonder_manager_create(const yonder_manager_options* options, yonder_
     const yonder_manager_options given = options_of(options, first_size, "yonder_manager_options");
     const yonder::ManagerConfig config = config_of(given);
     yonder::ListenOptions listening{.connection = config.connection, .shared_receives = given.shared_receives};
+    listening.connection.key_file = {};  // The text is the caller's. The manager's copy stands in.
     set_unless_zero(listening.backlog, given.backlog);
     *manager = new yonder_manager{listening, yonder::ConnectionManager(config)};
   });

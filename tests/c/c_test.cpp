@@ -47,6 +47,7 @@ class CInterface : public testing::TestWithParam<const char*> {
  protected:
   void start(const yonder_manager_options* options = nullptr) {
     EXPECT_OK(yonder_manager_create(options, &manager, &done.error));
+    option_text.assign(option_text.size(), '?');
     EXPECT_OK(yonder_listen(manager, (GetParam() + std::string("://127.0.0.1:0")).c_str(), address, &done.error));
     EXPECT_OK(yonder_allocate(manager, 64, &buffer, &done.error));
     EXPECT_OK(yonder_connect(manager, address, nullptr, &done));
@@ -61,6 +62,7 @@ class CInterface : public testing::TestWithParam<const char*> {
   }
   [[nodiscard]] char* data() const { return static_cast<char*>(yonder_buffer_data(buffer)); }
 
+  std::string option_text;  ///< Overwritten as soon as the manager has been made.
   yonder_manager* manager = nullptr;
   yonder_buffer* buffer = nullptr;
   yonder_connection near = 0;
@@ -71,11 +73,11 @@ class CInterface : public testing::TestWithParam<const char*> {
 
 TEST_P(CInterface, AKeyFileCoversListenersAndConnections) {
   const int file = memfd_create("key", MFD_CLOEXEC);
-  const std::string path = "/proc/self/fd/" + std::to_string(file);
+  option_text = "/proc/self/fd/" + std::to_string(file);
   ASSERT_EQ(fchmod(file, 0600), 0);
   ASSERT_EQ(write(file, std::string(64, 'a').c_str(), 64), 64);
   auto options = sized<yonder_manager_options>();
-  options.key_file = path.c_str();
+  options.key_file = option_text.c_str();
   start(&options);
   EXPECT_TRUE(yonder_authenticated(manager, near));
   EXPECT_EQ(yonder_encrypted(manager, far), GetParam() == std::string("iwarp"));
