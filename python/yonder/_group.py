@@ -14,8 +14,9 @@ class Group(GroupBase):
 
     Parts are one for each rank: a list of arrays, or one array in equal parts, or in parts of `sizes` elements.
 
-    A bad argument harms nothing, and nor does a `receive` that times out. Any other failure, by a `timeout` or
-    Ctrl-C too, fails the group on every rank, with an error that names the rank at fault. `with` closes it.
+    A bad argument harms nothing, and nor does a `receive` that times out before a large message has begun to land.
+    Any other failure, by a `timeout` or Ctrl-C too, fails the group on every rank, with an error that names the
+    rank at fault. `with` closes it.
     """
 
     def barrier(self, *, timeout: float | None = None) -> None:

@@ -68,11 +68,16 @@ void Mailbox::start(ReceiveRequest& receive) {
     if (deliver(receive, *found)) arrivals_.erase(found);
     return;
   }
-  // The connection also shows whether the peer lives.
-  if (receive.from && receive.from != roster_.rank()) links_.open(*receive.from, Lane::control);
+  watch_sender(receive);
   if (const std::optional<Error> why = hopeless(receive)) return receive.abort(*why);
   receive.started = Clock::now();
   waiting_.push_back(receive);
+}
+
+void Mailbox::watch_sender(const ReceiveRequest& receive) {
+  Rank rank = receive.from.value_or(roster_.next());
+  while (!receive.from && links_.ending(rank) != nullptr) rank = (rank + 1) % roster_.size();
+  if (rank != roster_.rank()) links_.open(rank, Lane::control);
 }
 
 void Mailbox::on_control(Rank from, const Control& control) {
@@ -89,12 +94,15 @@ void Mailbox::on_control(Rank from, const Control& control) {
   } else if (control.kind == Control::Kind::matched) {
     require(control.number <= peer.weight_sent);
     peer.weight_sent -= control.number;
+  } else if (control.kind == Control::Kind::reading) {
+    peer.note_progress();
   } else {
     SendRequest* send = peer.offered.empty() ? nullptr : &peer.offered.front();
     while (send != nullptr && send->offer != control.number) send = peer.offered.after(*send);
     require(send != nullptr);
     --peer.offers_sent;
     send->complete();
+    peer.note_progress();
     links_.notify();
   }
 }
@@ -136,9 +144,11 @@ Task<> Mailbox::land(ReceiveRequest& receive, std::uint64_t offer, Remote remote
   const auto from = static_cast<Rank>(receive.received.rank);
   try {
     Connection& connection = *links_.find(from, Lane::control);
-    if (remote.size() > 0) {
-      const Buffer into = context_.adopt(receive.room.first(remote.size()));
-      const Result<> read = co_await connection.read(into, remote).as_result();
+    for (std::size_t done = 0; done < remote.size(); done += largest_read) {
+      if (done > 0) links_.post(from, {Control::Kind::reading});
+      const std::size_t size = std::min<std::size_t>(remote.size() - done, largest_read);
+      const Buffer into = context_.adopt(receive.room.subspan(done, size));
+      const Result<> read = co_await connection.read(into, remote.slice(done, size)).as_result();
       if (!read && connection.state() == yonder::State::connected) throw Error(read.error());
       if (!read) co_await links_.throw_cause(from, read.error());
     }
@@ -175,13 +185,20 @@ void Mailbox::on_end(Rank peer, const Error& why) noexcept {
   waiting_.for_each([&](ReceiveRequest& receive) {
     if (const std::optional<Error> cause = hopeless(receive)) receive.abort(*cause);
   });
+  const ReceiveRequest* from_any = oldest_receive();
+  while (from_any != nullptr && from_any->from) from_any = waiting_.after(*from_any);
+  try {
+    if (from_any != nullptr) watch_sender(*from_any);
+  } catch (...) {
+    observer_.fail(current_error());
+  }
 }
 
 const SendRequest* Mailbox::oldest_send() const noexcept {
   const SendRequest* oldest = nullptr;
   for (const auto& [rank, peer] : peers_) {
-    const List<SendRequest>& sends = peer.offered.empty() ? peer.unsent : peer.offered;
-    if (!sends.empty() && (oldest == nullptr || sends.front().started < oldest->started)) oldest = &sends.front();
+    const SendRequest* send = peer.oldest_send();
+    if (send != nullptr && (oldest == nullptr || send->started < oldest->started)) oldest = send;
   }
   return oldest;
 }

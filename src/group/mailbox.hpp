@@ -38,6 +38,8 @@ class Mailbox {
   /// What one rank may make another keep: small messages of this weight, and this many offers.
   static constexpr std::uint64_t most_weight = 256 << 10;
   static constexpr std::size_t most_offers = 1024;
+  /// An offer is read in parts of this size, so that control messages get through, and the sender sees progress.
+  static constexpr std::size_t largest_read = 8 << 20;
   static constexpr std::uint64_t weight_of(std::size_t size) noexcept { return size + 256; }
 
   struct Arrival {
@@ -51,6 +53,14 @@ class Mailbox {
   };
 
   struct Peer {
+    [[nodiscard]] SendRequest* oldest_send() const noexcept {
+      return !offered.empty() ? &offered.front() : !unsent.empty() ? &unsent.front() : nullptr;
+    }
+    /// It is reading, so the time of the sends that wait for it starts anew.
+    void note_progress() const noexcept {
+      if (SendRequest* send = oldest_send()) send->started = Clock::now();
+    }
+
     List<SendRequest> unsent;
     List<SendRequest> offered;
     std::uint64_t weight_sent = 0;
@@ -64,6 +74,8 @@ class Mailbox {
 
   Task<> send_all(Rank to);
   Task<> offer(Peer& peer, SendRequest& send);
+  /// Connects to a rank that could satisfy the receive, since the connection shows whether it lives.
+  void watch_sender(const ReceiveRequest& receive);
   void arrive(Arrival arrival);
   /// False if the message does not fit, and the receive has failed.
   bool deliver(ReceiveRequest& receive, const Arrival& arrival);

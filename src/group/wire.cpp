@@ -75,7 +75,7 @@ std::optional<Control> Control::decode(Bytes bytes) noexcept {
   Reader reader(bytes.data());
   const Control control{reader.get<Kind>(), reader.get<std::uint64_t>(), reader.get<std::int64_t>(),
                         bytes.subspan(header_size)};
-  if (control.kind > Kind::matched) return {};
+  if (control.kind > Kind::reading) return {};
   return control;
 }
 

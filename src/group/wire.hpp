@@ -75,6 +75,7 @@ struct Control {
     offer,    ///< The sender's message `number`, with a tag. The body is its `Remote`, or empty for no bytes.
     taken,    ///< The offer `number` has been read.
     matched,  ///< Receives have taken messages that weigh `number`.
+    reading,  ///< A further part of an offer has been read.
   };
   static constexpr std::size_t header_size = 17;
 

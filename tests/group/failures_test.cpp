@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <thread>
+
 #include "group/ranks.hpp"
 
 namespace yonder::test {
@@ -51,6 +53,61 @@ TEST_P(Groups, ADeathInTheMiddleOfTransfersIsNamedAndNoResultIsWrong) {
       if (!result) return expect_mentions(result.error().what(), name_of_rank(2));
       ASSERT_TRUE(data == fill(3 * round));
     }
+  });
+}
+
+TEST_P(Groups, AReceiveFromAnyRankNamesADeathThatNoRemainingRankWasConnectedTo) {
+  play_ranks(5, GetParam(), [](Context& context, Group& group) {
+    if (group.rank() == 2) {
+      while (!announced("never")) context.sleep(1ms).wait();
+    }
+    if (group.rank() != 0) return group.close().wait();
+    std::vector<int> data(1);
+    Results received;
+    received.start(group.receive(data, Group::any_rank));
+    while (!announced("rank 1 ended") || !announced("rank 3 ended") || !announced("rank 4 ended"))
+      context.sleep(1ms).wait();
+    kill_role(role_of(2));
+    for (const auto killed = Clock::now(); !received.all_ended() && Clock::now() - killed < limit(2s);)
+      context.sleep(1ms).wait();
+    ASSERT_TRUE(received.all_ended());
+    expect_mentions(received[0].what(), name_of_rank(2));
+  });
+}
+
+TEST_P(Groups, AReceiveThatTimesOutWhileItConnectsCanBeRepeated) {
+  play_ranks(5, GetParam(), [](Context&, Group& group) {
+    std::vector<int> data{group.rank()};
+    if (group.rank() == 0) {
+      group.set_timeout(20ms);
+      for (int i = 0; i < 3; ++i)
+        expect_mentions(expect_error(group.receive(data, 2), Errc::timed_out).what(), "nothing has moved");
+      group.set_timeout(1h);
+      announce("timed out");
+      group.receive(data, 2).wait();
+      EXPECT_EQ(data[0], 2);
+    } else if (group.rank() == 2) {
+      sleep_until("timed out");
+      group.send(data, 0).wait();
+    }
+    group.barrier().wait();
+  });
+}
+
+TEST_P(Groups, ASendThatIsBeingReadMayTakeLongerThanTheTimeout) {
+  play_ranks(2, GetParam(), [](Context& context, Group& group) {
+    std::vector<char> data(96 * mib, static_cast<char>(group.rank()));
+    line_up("filled", group.rank(), 2);
+    if (group.rank() == 1) {
+      group.set_timeout(limit(1s));
+      return group.send(data, 0).wait();
+    }
+    // Each of its twelve parts takes at least one poll.
+    Results received;
+    for (received.start(group.receive(data, 1)); !received.all_ended(); context.poll())
+      std::this_thread::sleep_for(limit(100ms));
+    expect_success(received[0]);
+    EXPECT_EQ(std::ranges::count(data, 1), std::ssize(data));
   });
 }
 
