@@ -93,7 +93,7 @@ void Driver::end() noexcept {
   progress_bell_.notify_one();
   lock.unlock();
   LastCloses closes;
-  wait(closes, false);
+  wait(closes);
 
   // Only daemon threads can still be waiting. They stay asleep.
   lock.lock();
@@ -113,7 +113,8 @@ void Driver::end_all() noexcept {
 
 // Taking turns.
 
-bool Driver::wait(Request& request, bool briefly) noexcept {
+bool Driver::wait(Request& request, Wait how) noexcept {
+  const bool briefly = how != Wait::to_the_end;
   Lock lock(mutex_);
   bool in_time = true;
   while (!request.ended() && in_time) {
@@ -131,7 +132,7 @@ bool Driver::wait(Request& request, bool briefly) noexcept {
       in_time = sleep(lock, &request, briefly);
     }
   }
-  hand_on(!request.ended());
+  hand_on(how == Wait::briefly_and_again && !request.ended());
   return request.ended();
 }
 

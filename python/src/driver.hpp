@@ -70,9 +70,11 @@ class Driver {
   /// Throws if it is.
   void check_process() const;
 
-  /// Submits the request, if that has not been done, and returns whether it has ended. Only with `briefly` can that
-  /// be false, after a few tens of milliseconds; the caller must then wait again.
-  bool wait(Request& request, bool briefly) noexcept;
+  /// A brief wait lasts a few tens of milliseconds. After `briefly_and_again`, nobody runs the loop until the
+  /// caller waits again.
+  enum class Wait : std::uint8_t { to_the_end, briefly, briefly_and_again };
+  /// Submits the request, if that has not been done, and returns whether it has ended.
+  bool wait(Request& request, Wait how = Wait::to_the_end) noexcept;
 
   /// Submits the request, and returns once it has begun. It goes on whenever a thread runs the loop.
   void launch(Request& request) {
@@ -97,7 +99,7 @@ class Driver {
       }
       Function& body_;
     } request(function);
-    wait(request, false);
+    wait(request);
     if (request.error) throw Error(*request.error);
   }
 

@@ -33,7 +33,7 @@ nb::object PendingJob::wait(nb::handle timeout) {
     Job& job = live();  // A signal handler may have forked.
     {
       const GilReleased released;
-      ended = driver_->wait(job, handles_signals);
+      ended = driver_->wait(job, handles_signals ? Driver::Wait::briefly_and_again : Driver::Wait::to_the_end);
     }
     // After the end too, or a KeyboardInterrupt that is already due would lose a message.
     if (handles_signals && PyErr_CheckSignals() != 0) {
@@ -55,7 +55,7 @@ void PendingJob::launch(nb::handle timeout) {
 bool PendingJob::wait_briefly() {
   Job& job = live();
   const GilReleased released;
-  return driver_->wait(job, true);
+  return driver_->wait(job, Driver::Wait::briefly);
 }
 
 Tickets PendingJob::start(nb::handle timeout, bool idle) {
@@ -86,7 +86,7 @@ void PendingJob::discard() noexcept {
   const GilReleased released;
   if (!job->ended()) {
     driver_->call([&](Context&) { job->cancel(); });
-    driver_->wait(*job, false);
+    driver_->wait(*job);
   }
   try {
     if (!job->error) driver_->call([&](Context&) { job->give_back(); });

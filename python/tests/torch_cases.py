@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -99,6 +100,30 @@ def an_asynchronous_call_ends_while_the_program_is_elsewhere(rank, store):
     future = work.get_future().then(again)
     done.wait()
     assert future.wait() == 4 and work.is_completed() and work.result()[0] is data
+
+
+@case()
+def a_callback_may_wait_for_a_later_future(rank, store):
+    if rank == 1:
+        store.wait(["chained"])
+    first, second = (dist.all_reduce(torch.ones(1) * n, async_op=True).get_future() for n in (1, 2))
+    both = first.then(lambda future: future.value()[0] + second.wait()[0])
+    store.set("chained", "")
+    assert both.wait() == 6
+
+
+@case()
+def a_receive_goes_on_after_a_wait_for_it_has_run_out(rank, store):
+    if rank == 1:
+        store.wait(["ran out"])
+        return dist.send(torch.ones(5000), 0)
+    work = dist.irecv(inbox := torch.zeros(5000), 1)
+    with pytest.raises(dist.DistBackendError, match="within the timeout"):
+        work.wait(timedelta(milliseconds=200))
+    store.set("ran out", "")
+    while not work.is_completed():
+        time.sleep(0.01)
+    assert inbox[-1] == 1
 
 
 @case()

@@ -65,15 +65,25 @@ class Work(dist.Work):
         """Some thread will call `settle`."""
 
     def settle(self, seconds: float = math.inf) -> bool:
-        """Gives whether it has ended within that time."""
+        """Gives whether it has ended within that time. If so, its futures are told."""
+        if not self._ended:
+            try:
+                self.finish(seconds)
+            finally:
+                self.tell_futures()
+        return self._ended
+
+    def finish(self, seconds: float = math.inf) -> None:
+        """The wait alone, which runs no callback."""
         deadline = time.monotonic() + seconds
         if not self._ended and self._settling.acquire(timeout=-1 if seconds == math.inf else seconds):
             try:
                 self._wait_for_operations(deadline)
             finally:
                 self._settling.release()
-                self._tell_futures()
-        return self._ended
+
+    def has_futures(self) -> bool:
+        return bool(self._futures)
 
     def _wait_for_operations(self, deadline: float) -> None:
         try:
@@ -100,7 +110,7 @@ class Work(dist.Work):
         if self._keeper is not None:
             self._keeper.discard(self)
 
-    def _tell_futures(self) -> None:
+    def tell_futures(self) -> None:
         while self._ended:
             try:
                 future = self._futures.pop()
@@ -123,7 +133,7 @@ class Work(dist.Work):
         if not self.is_completed() and not self.watched:
             self.watched = True
             threading.Thread(target=self.settle, name="yonder-work", daemon=True).start()
-        self._tell_futures()
+        self.tell_futures()
         return future
 
     def is_completed(self) -> bool:
@@ -149,27 +159,54 @@ class Work(dist.Work):
 
 
 class Finisher:
-    """Runs a group's collectives in their order while the program computes, and completes their futures."""
+    """Runs a group's collectives in their order while the program computes, and completes their futures.
+
+    Two threads take turns, since a future's callback may wait for a later future.
+    """
+
+    _PATIENCE = 0.1
+    """The seconds for which futures wait for the callbacks of earlier ones."""
 
     def __init__(self) -> None:
         self._works: queue.SimpleQueue[Work | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="yonder-finisher", daemon=True)
-        self._thread.start()
+        self._finishing = threading.Lock()
+        self._telling = threading.Lock()
+        self._threads = [threading.Thread(target=self._run, name="yonder-finisher", daemon=True) for _ in range(2)]
+        for thread in self._threads:
+            thread.start()
 
     def _run(self) -> None:
-        while (work := self._works.get()) is not None:
-            work.settle()
+        while True:
+            with self._finishing:
+                if (work := self._finish_until_futures()) is None:
+                    self._works.put(None)  # For the other thread.
+                    return
+                in_turn = self._telling.acquire(timeout=self._PATIENCE)
+            try:
+                work.tell_futures()
+            finally:
+                if in_turn:
+                    self._telling.release()
             del work  # It holds tensors.
+
+    def _finish_until_futures(self) -> Work | None:
+        while (work := self._works.get()) is not None:
+            work.finish()
+            if work.has_futures():
+                break
+            del work
+        return work
 
     def add(self, work: Work) -> None:
         work.watched = True
         # A future's callback runs here, and may wait for the future of a collective that it starts.
-        if threading.current_thread() is self._thread:
+        if threading.current_thread() in self._threads:
             work.settle()
         else:
             self._works.put(work)
 
     def stop(self) -> None:
         self._works.put(None)
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
+                thread.join()

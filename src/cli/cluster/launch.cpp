@@ -36,7 +36,8 @@ void RankOptions::declare(Command& command, Text nodes_help) {
 Place RankOptions::given_place() const {
   if (rank) {
     if (!nodes || !meet) throw UsageError("--rank needs --nodes and --meet");
-    if (*rank >= *nodes) throw UsageError(fmt::format("--rank: {} nodes have the ranks 0 to {}", *nodes, *nodes - 1));
+    if (*rank >= *nodes)
+      throw UsageError(fmt::format("--rank: {} nodes have the ranks 0 to {}", *nodes, *nodes - 1));
     return {*rank, *nodes};
   }
   const std::optional<Place> place = place_from_launcher();
