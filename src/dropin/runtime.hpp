@@ -4,12 +4,14 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <set>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -62,8 +64,14 @@ class EventQueue {
     if (items_.empty()) return {};
     Item item = std::move(items_.front());
     items_.pop_front();
+    reader = std::this_thread::get_id();
     if (items_.empty()) signal_.clear();
     return item;
+  }
+
+  template <class Test>
+  [[nodiscard]] bool has(Test test) const {
+    return std::ranges::any_of(items_, test);
   }
 
   template <class Test>
@@ -75,6 +83,8 @@ class EventQueue {
     if (items_.empty()) signal_.clear();
     return taken;
   }
+
+  std::thread::id reader;  ///< It took the last event.
 
  private:
   std::deque<Item> items_;
@@ -103,6 +113,11 @@ class Runtime {
   void acknowledge(Object& object, unsigned count) noexcept;
   /// Lets go of the lock meanwhile.
   void await_acknowledgements(const Object& object);
+  /// The same until the condition holds, which it gives, but no longer than that.
+  template <class Condition>
+  bool await_acknowledgements(std::chrono::milliseconds limit, Condition condition) {
+    return acknowledged_.wait_for(mutex, limit, condition);
+  }
 
   /// Has `try_again` called each millisecond.
   void postpone(Object& object);

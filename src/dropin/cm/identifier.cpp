@@ -1,6 +1,8 @@
 // Identifiers, event channels and events.
 #include "dropin/cm/identifier.hpp"
 
+#include <fcntl.h>
+
 #include "base/socket_address.hpp"
 
 namespace yonder::dropin {
@@ -18,6 +20,18 @@ void hand_over(Identifier& listener, Identifier& child) {
   --listener.waiting_requests;
   child.context = listener.context;
   child.move_to_channel(listener.synchronous ? nullptr : listener.channel);
+}
+
+/// Another thread may have seen the channel readable, as rping's does. If its event were withdrawn now, it would
+/// block for good. That is far likelier here than on a NIC, where a disconnect takes a round trip.
+void let_reader_take_events(Identifier& id) {
+  ManagerEvents& events = *id.events;
+  const auto taken = [&] { return !events.has([&](const auto& each) { return each->id == &id; }); };
+  if (events.reader == std::thread::id() || events.reader == std::this_thread::get_id() || taken() ||
+      id.synchronous || (fcntl(events.descriptor(), F_GETFL) & O_NONBLOCK) != 0) {
+    return;
+  }
+  if (!Runtime::get().await_acknowledgements(std::chrono::milliseconds(500), taken)) events.reader = {};
 }
 
 }  // namespace
@@ -138,6 +152,7 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** out, void* user, rd
 int rdma_destroy_id(rdma_cm_id* id) {
   return or_minus_one([&] {
     acknowledge(std::exchange(id->event, nullptr));
+    let_reader_take_events(ours(id));
     Runtime::get().destroy(ours(id));
   });
 }

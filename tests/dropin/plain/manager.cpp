@@ -5,7 +5,9 @@
 #include <array>
 #include <chrono>
 #include <cstring>
+#include <future>
 #include <thread>
+#include <utility>
 
 #include "rig.hpp"
 
@@ -230,12 +232,30 @@ void end_after_the_last_message(const Port& port, bool polls) {
   MUST(rdma_dereg_mr(region));
 }
 
+void destroy_beside_a_reader(const Port& port) {
+  Party party(RDMA_PS_TCP);
+  rdma_cm_id* const id = std::exchange(party.id, nullptr);
+  sockaddr_in address = address_at(port, htons(7001));
+  MUST(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&address), patience_ms));
+  std::promise<void> seen;
+  std::jthread reader([&] {
+    party.hear();
+    MUST(rdma_resolve_route(id, patience_ms));
+    if (is_readable(party.channel->fd, patience_ms)) seen.set_value();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));  // As if it had lost the core.
+    say("a reader beside the destroy", party.hear());
+  });
+  seen.get_future().wait();
+  MUST(rdma_destroy_id(id));
+}
+
 }  // namespace
 
 void soft_manager(Port& port) {
   destroy_one_queue_once(port);
   listen_on_each_family(port);
   for (const bool polls : {true, false}) end_after_the_last_message(port, polls);
+  destroy_beside_a_reader(port);
 }
 
 void manager(Port& port) {
