@@ -56,10 +56,14 @@ class Replacing(ExportTest):
 
     def test_put_follows_no_link_out_of_the_export(self):
         (self.local / "new").write_text("new")
-        for name, target in (("absolute", self.canary / "secret"), ("up", f"../{self.canary.name}/secret")):
+        (self.export / "namesake").write_text("old")
+        links = {"absolute": self.canary / "secret", "up": f"../{self.canary.name}/secret", "over": "../namesake"}
+        for name, target in links.items():
             (self.export / name).symlink_to(target)
             self.expect_failure(self.try_fs("put", "new", name), 1, f"^yonder: {name}")
             self.assertTrue((self.export / name).is_symlink())
+        self.expect_failure(self.try_fs("cat", "over"), 1, "leaves the export")
+        self.assertEqual((self.export / "namesake").read_text(), "old")
 
     def test_the_owner_and_the_attributes_stay(self):
         for action, far in self.each_way():

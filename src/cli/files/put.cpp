@@ -63,6 +63,7 @@ Task<std::string> behind_links(Job& job, std::string path) {
     if (!present && followed > 0) fail_on_file(typed + " is a dangling symbolic link", ENOENT);
     if (!present || !S_ISLNK(present->mode)) co_return path;
     const std::string target = co_await job.client.read_link(path);
+    if (followed == 0) co_await job.find(path, ninep::Links::follow);  // It refuses links that leave the export.
     if (target.starts_with('/')) fail_on_file(typed + ": a link to an absolute path is not followed", EXDEV);
     path = path.substr(0, path.rfind('/') + 1) + target;
   }

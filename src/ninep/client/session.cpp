@@ -25,6 +25,14 @@ std::vector<std::string> split_path(std::string_view path) {
   return names;
 }
 
+/// How often the names go up from the root. A server stays there instead.
+std::size_t climbs_above_root(std::span<const std::string> names) noexcept {
+  std::size_t depth = 0;
+  std::size_t climbs = 0;
+  for (const std::string& name : names) name != ".." ? ++depth : depth > 0 ? --depth : ++climbs;
+  return climbs;
+}
+
 /// As many of the names as `most` and the message size allow, and at least one.
 Twalk next_steps(std::span<const std::string> names, std::size_t most, std::size_t message_size) {
   Twalk request;
@@ -117,6 +125,7 @@ Task<Handle> Session::walk(std::string_view path, std::vector<std::string> names
   std::size_t done = 0;
   std::size_t most = most_walked;
   int followed = 0;
+  const std::size_t typed_climbs = climbs_above_root(names);
   while (!reached || done < names.size()) {
     Handle next(shared_from_this());
     Twalk request = next_steps(std::span(names).subspan(done), most, message_size);
@@ -151,6 +160,8 @@ Task<Handle> Session::walk(std::string_view path, std::vector<std::string> names
     reached.reset();
     done = 0;
   }
+  if (climbs_above_root(names) > typed_climbs)
+    throw file_error(fmt::format("{}: a link that leaves the export is not followed", path), EXDEV);
   co_return std::move(*reached);
 }
 
