@@ -98,6 +98,12 @@ class Replay(ToolTest):
         replay.line_with("connection 1 differs at message 1 (packet 1): expected the peer to close")
         self.assertEqual(replay.finish()[0], 1)
 
+    def test_an_interruption_is_no_success(self):
+        replay, _ = self.replay_to_a_peer(CLIENT, VERSION_1, "--timeout", "1h")
+        replay.press_ctrl_c()
+        replay.line_with("interrupted")
+        self.assertEqual(replay.finish()[0], 1)
+
     def test_without_comparing_any_answer_will_do(self):
         replay, peer = self.replay_to_a_peer(SERVER, VERSION_1, "--no-compare")
         self.play(

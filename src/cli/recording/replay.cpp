@@ -63,9 +63,7 @@ void report(const ReplayOptions& options, const Survey& survey, const Verdict& v
   }
 }
 
-}  // namespace
-
-int run_replay(const ReplayOptions& options) {
+int play_and_report(const ReplayOptions& options) {
   Context context(command_domain());
   const StopOnInterrupt stop(context);
   const Survey found = survey(options);
@@ -76,6 +74,19 @@ int run_replay(const ReplayOptions& options) {
   const Verdict verdict = context.run(player.run());
   report(options, found, verdict);
   return verdict.difference || found.cut ? exit_failed : exit_done;
+}
+
+}  // namespace
+
+int run_replay(const ReplayOptions& options) {
+  try {
+    return play_and_report(options);
+  } catch (const Error&) {
+    if (!interrupted()) throw;
+  }
+  // The status 0 would say that all has played with no difference.
+  print_note("yonder: interrupted");
+  return exit_failed;
 }
 
 }  // namespace yonder::cli::recording
