@@ -67,6 +67,9 @@ class Race {
 ///
 /// Every operation that has succeeded by then gives its value, so there may be several, and no message is lost. A
 /// task is destroyed where it waits, with whatever its own operation has just been given.
+///
+/// Without `survive_deadlines`, an abandoned transfer on pool memory goes on, so do not use its buffer again. To
+/// get the buffer back, stop the transfer with `until` and await it.
 template <class First, class... Rest>
 Task<std::tuple<std::optional<detail::ValueOf<First>>, std::optional<detail::ValueOf<Rest>>...>> when_any(
     First first, Rest... rest) {

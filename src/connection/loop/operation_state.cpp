@@ -206,6 +206,7 @@ void resume_later(Pending* pending, std::coroutine_handle<> waiter) noexcept {
 }
 void resume_if_ended(Pending* pending) noexcept {
   OperationState& state = state_of(pending);
+  state.collect_end();
   if (!state.Runnable::linked()) return;
   state.Runnable::unlink();
   state.tell();

@@ -76,6 +76,8 @@ class OperationState : public Pending, public Runnable, public Hook<Queued>, pub
 
   /// The operation is running. It ends it now, or arranges for that, or for `stop` and `abandoned` lets it go on.
   [[gnu::noinline]] virtual void interrupt(Interruption why) noexcept { fail(error_for(why)); }
+  /// It is about to be abandoned. If another thread has brought about its end, it takes that in now.
+  virtual void collect_end() noexcept {}
   [[nodiscard]] Error error_for(Interruption why) const noexcept;
 
   void set_timeout(std::chrono::nanoseconds timeout) noexcept;

@@ -39,6 +39,12 @@ void Waiter::interrupt(Interruption why) noexcept {
   if (why == Interruption::abandoned) on_unclaimed();
 }
 
+void Waiter::collect_end() noexcept {
+  if (!Dependent::linked()) return;
+  if (!withdraw()) return conclude();
+  failure_ = error_for(Interruption::abandoned);  // No thread may wake it from now on.
+}
+
 void Waiter::on_context_end() noexcept {
   withdraw();
   failure_ = ContextState::ended_error();

@@ -13,6 +13,7 @@ class Waiter : public OperationState, public Hook<Waiter>, private Dependent {
   /// Any thread may call this, under the lock. It takes the waiter out of its list.
   void wake(const std::optional<Error>& failure = {}) noexcept;
   void interrupt(Interruption why) noexcept final;
+  void collect_end() noexcept final;
 
  protected:
   /// `mutex` guards the list. With no context, it takes the one that is running when it starts.

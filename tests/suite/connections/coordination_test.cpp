@@ -57,6 +57,22 @@ TEST(WhenAny, GivesEveryOperationThatEndedInTheSameTurn) {
   });
 }
 
+TEST(WhenAny, GivesASendThatAnotherThreadHasJustMadeRoomFor) {
+  alone([] {
+    Context context;
+    Event event;
+    Channel<int> channel(1);
+    EXPECT_TRUE(channel.try_send(1));
+    context.post([&] {
+      event.set();
+      std::jthread([&] { EXPECT_EQ(channel.try_receive(), 1); }).join();
+    });
+    const auto [sent, woken] = context.run(when_any(channel.send(2), event.wait()));
+    EXPECT_TRUE(sent && woken);
+    EXPECT_EQ(channel.try_receive(), 2);
+  });
+}
+
 TEST(Events, WakeThoseWhoWaitedFromTheLoopEvenIfResetAtOnce) {
   alone([] {
     Context context;
