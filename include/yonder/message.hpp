@@ -30,7 +30,8 @@ class YONDER_API Message {
   operator std::span<const std::byte>() const noexcept { return bytes(); }
 
   /// Gives up the bytes as a buffer of `domain`, to be kept or sent on, and leaves the message empty. They are
-  /// copied only if they are at most 96, or came through another domain. If that throws, the message is unchanged.
+  /// copied only if they are at most 96, came through another domain, or are shared with a copy of the message. If
+  /// that throws, the message is unchanged.
   [[nodiscard]] Buffer take_buffer(const Domain& domain);
 
  private:

@@ -47,8 +47,8 @@ TEST_P(Messages, GiveUpTheirBuffersToBeSentOn) {
         for (const std::size_t size : sizes) {
           Message message = server.peer.receive().wait();
           const std::byte* before = message.bytes().data();
-          Message copy = message;
-          EXPECT_NE(copy.take_buffer(Domain()).data(), before);
+          for (const Domain& domain : {Domain(), server.domain})
+            EXPECT_NE(Message(message).take_buffer(domain).data(), before);
           const Buffer taken = message.take_buffer(server.domain);
           EXPECT_EQ(taken.data() == before, size > 96);
           EXPECT_EQ(message.size(), 0);
