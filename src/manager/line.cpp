@@ -62,13 +62,18 @@ void Line::submit(StartedJob job) {
   job->sequence = ++last_sequence_;
   job->profile = profile;
   job->in_session = std::exchange(job->completion.connection, id_) != id_;
+  // These two would otherwise act on the connection that is to come.
+  if (job->in_session && (job->wants_greeting || job->kind() == CallKind::close) && status_ != Status::ended &&
+      connection_->state() != State::connected && !closing_) {
+    return Job::fail(std::move(job), Directory::session_ended());
+  }
   if (job->wants_greeting) return give_greeting(std::move(job));
   if (job->kind() == CallKind::close) begin_closing();
   job->in_session ? issue(std::move(job), connection_) : route(std::move(job));
 }
 
 void Line::give_greeting(StartedJob job) {
-  peer_greets_ = true;
+  if (!std::exchange(peer_greets_, true)) skip_earlier_greetings();
   if (closing_ || status_ == Status::ended) {
     const Error closed(Errc::closed, "the connection is closed", Scope::connection);
     return Job::fail(std::move(job), profile->info().cause.value_or(closed).with(Outcome::not_started));
@@ -83,6 +88,15 @@ void Line::give_greeting(StartedJob job) {
   }
   if (!greeting_ && !receiving_greeting_) receive_greeting();
   awaiting_greeting_.add(std::move(job));
+}
+
+void Line::skip_earlier_greetings() {
+  for (const std::shared_ptr<Connection>& earlier : unread_) {
+    if (earlier == connection_) continue;
+    earlier->receive().then([self = shared_from_this(), earlier](const Result<Message>&) {
+      if (!has_unread(*earlier)) self->unread_.remove(earlier);
+    });
+  }
 }
 
 void Line::receive_greeting() {
@@ -170,6 +184,9 @@ void Line::on_disconnect(const Result<>& outcome) {
   if (Clock::now() - connected_at_ >= loop_.manager.config.reconnect.longest_pause) pause_ = {};
   loop_.context().spawn(reconnect(self));
   announce(Status::reconnecting, cause);
+  for (StartedJob& job : awaiting_greeting_.take_all())
+    job->in_session ? Job::fail(std::move(job), Directory::session_ended())
+                    : awaiting_greeting_.add(std::move(job));
   for (StartedJob& job : held_.take_all()) route(std::move(job));
 }
 

@@ -39,6 +39,7 @@ class Line : public std::enable_shared_from_this<Line> {
   void route(StartedJob job);
   void issue(StartedJob job, const std::shared_ptr<Connection>& connection);
   void give_greeting(StartedJob job);
+  void skip_earlier_greetings();
   void receive_greeting();
   void begin_closing();
   void on_disconnect(const Result<>& outcome);

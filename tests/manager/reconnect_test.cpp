@@ -152,9 +152,25 @@ TEST_P(Disconnects, EndASessionSoThatItsKeysCannotHarmTheNextConnection) {
     pair.server.stop_listening(pair.address);
     pair.server.close(pair.to_client).wait();
     await_status(client, id, Status::reconnecting);
+    expect_call_fails(client.greeting(keys.session), Errc::closed);
+    expect_call_fails(client.close(keys.session), Errc::closed);
+    EXPECT_EQ(client.info(id).status, Status::reconnecting);
     auto never_greeted = client.greeting(id).future();
     client.close(id).wait();
     expect_error(never_greeted.get().status, Errc::closed);
+  });
+}
+
+TEST_P(Disconnects, BeforeTheFirstGreetingIsAskedForLeaveNoOldGreetingAmongTheMessages) {
+  alone([] {
+    ManagerPair pair(any_port(), {.reconnect = quickly});
+    pair.server.send(pair.to_client, "old keys").wait();
+    pair.server.close(pair.to_client).wait();
+    pair.to_client = pair.server.accept().wait().connection;
+    for (const char* text : {"new keys", "data"}) pair.server.send(pair.to_client, text).wait();
+    pair.client.send(pair.to_server, "on the new connection").wait();
+    EXPECT_EQ(pair.client.greeting(pair.to_server).wait().message.text(), "new keys");
+    EXPECT_EQ(pair.client.receive(pair.to_server).wait().message.text(), "data");
   });
 }
 
