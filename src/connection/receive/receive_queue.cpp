@@ -20,6 +20,7 @@ void ReceiveQueue::open(Dispatcher& dispatcher, const DeviceMemory& memory, std:
 void ReceiveQueue::begin(rdma::QueuePair& pair, Recipient& connection, std::uint64_t tag) {
   pair_ = &pair;
   tag_ = tag;
+  connection_ = &connection;
   if (shared_) return shared_->join(joined_as_.emplace(pair.number()), connection);
   if (const Errc error = post_spent(); error != Errc::ok) throw Error(error, "the device refused a receive");
 }
@@ -40,7 +41,7 @@ void ReceiveQueue::collect() noexcept {
 
 void ReceiveQueue::leave() noexcept {
   pair_ = nullptr;
-  if (joined_as_) shared_->leave(*std::exchange(joined_as_, {}));
+  if (joined_as_) shared_->leave(*std::exchange(joined_as_, {}), *connection_);
 }
 
 void ReceiveQueue::release() noexcept {

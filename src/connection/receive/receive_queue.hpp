@@ -55,6 +55,7 @@ class ReceiveQueue {
   rdma::QueuePair* pair_ = nullptr;
   std::uint64_t tag_ = 0;
   std::optional<std::uint32_t> joined_as_;
+  const Recipient* connection_ = nullptr;
   bool collected_ = false;
 };
 

@@ -31,6 +31,16 @@ void SharedReceives::open(const DeviceUse& device) {
   if (const Errc error = post(all); error != Errc::ok) throw Error(error, "the device refused a shared receive");
 }
 
+void SharedReceives::join(std::uint32_t queue_pair, Recipient& connection) {
+  if (members_.contains(queue_pair)) collect();
+  members_[queue_pair] = &connection;
+}
+
+void SharedReceives::leave(std::uint32_t queue_pair, const Recipient& connection) noexcept {
+  const auto member = members_.find(queue_pair);
+  if (member != members_.end() && member->second == &connection) members_.erase(member);
+}
+
 Errc SharedReceives::post(std::span<const std::uint32_t> numbers) noexcept {
   return queue_ ? slots.post(*queue_, tag_, numbers).error : Errc::ok;
 }

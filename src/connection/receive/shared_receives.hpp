@@ -23,8 +23,10 @@ class SharedReceives final : public Recipient, public std::enable_shared_from_th
   SharedReceives& operator=(const SharedReceives&) = delete;
   ~SharedReceives() { on_context_end(); }
 
-  void join(std::uint32_t queue_pair, Recipient& connection) { members_[queue_pair] = &connection; }
-  void leave(std::uint32_t queue_pair) noexcept { members_.erase(queue_pair); }
+  /// A device may reuse the number of a queue pair that has stopped before its connection has left. Not from inside
+  /// a poll.
+  void join(std::uint32_t queue_pair, Recipient& connection);
+  void leave(std::uint32_t queue_pair, const Recipient& connection) noexcept;
   Errc post(std::span<const std::uint32_t> numbers) noexcept;
   /// Hands out every completion that has come. Not from inside a poll.
   void collect() noexcept;

@@ -76,6 +76,29 @@ TEST_P(SharedListeners, AreNotStarvedByAManagedConnectionThatNobodyReads) {
       });
 }
 
+// siw gives the new queue pair the number of the old.
+TEST_P(SharedListeners, HearAClientThatCameInTheSameTurnAsAnotherLeft) {
+  settings.server.shared_receives = 16;
+  run(
+      [](End& server) {
+        announce("away");
+        sleep_until("connecting");
+        Connection second = server.meet();
+        EXPECT_EQ(second.receive().wait().text(), "second");
+        EXPECT_EQ(server.peer.receive().wait().text(), "first");
+        server.tell("heard");
+      },
+      [](End& client) {
+        client.serve_until("away");
+        client.peer.send("first").wait();
+        client.peer.close().wait();
+        client.context.sleep(50ms).then([](const Result<>&) { announce("connecting"); });
+        Connection second = client.meet();
+        second.send("second").wait();
+        client.serve_until("heard");
+      });
+}
+
 // Only on shm can a close succeed while its messages still wait for receives.
 YONDER_TEST_GROUP(SharedMemoryListeners, Pair, on({Transport::shm}));
 
