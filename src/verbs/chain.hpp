@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cstddef>
+#include <cstring>
 #include <span>
 #include <utility>
 
@@ -15,13 +16,24 @@ inline constexpr std::uint32_t any_key = 1;
 /// What the list of a request with no pieces points to. irdma, erdma and cxgb4 read its first piece all the same.
 inline constexpr ibv_sge empty_piece{0, 0, any_key};
 
+/// Makes an inlined request's list one piece, in `room`. Of several pieces, older providers of bnxt_re pad each to
+/// 16 bytes (bnxt_re_build_sge, before rdma-core 47), and those of irdma send only the first (before 44).
+inline void join_pieces(ibv_send_wr& request, std::byte* room) noexcept {
+  std::uint32_t size = 0;
+  for (const ibv_sge& piece : std::span(request.sg_list, static_cast<std::size_t>(request.num_sge)))
+    std::memcpy(room + std::exchange(size, size + piece.length), pointer_to(piece.addr), piece.length);
+  request.sg_list[0] = {address_of(room), size, 0};
+  request.num_sge = 1;
+}
+
 /// Work requests for one doorbell. The arrays are left uninitialised: only what the device reads is written.
 class Chain {
  public:
   [[nodiscard]] bool empty() const noexcept { return next_ == requests_.data(); }
   /// Whether one more request might not fit.
   [[nodiscard]] bool full() const noexcept {
-    return next_ + longest_split_list > requests_.end() || free_ + longest_list + 1 > pieces_.end();
+    return next_ + longest_split_list > requests_.end() || free_ + longest_list + 1 > pieces_.end() ||
+           bytes_used_ + longest_inline > bytes_.size();
   }
   [[nodiscard]] ibv_send_wr& last() const noexcept { return next_[-1]; }
 
@@ -34,11 +46,15 @@ class Chain {
     return request;
   }
   /// The caller fills in all of the request but its links.
-  ibv_send_wr& add_with_room(std::size_t pieces) noexcept {
+  ibv_send_wr& add_with_piece() noexcept {
     ibv_send_wr& request = *next_++;
     request.next = next_;
-    request.sg_list = std::exchange(free_, free_ + pieces);
+    request.sg_list = free_++;
     return request;
+  }
+  /// For a request that is inlined.
+  std::byte* take_bytes(std::size_t size) noexcept {
+    return &bytes_[std::exchange(bytes_used_, bytes_used_ + size)];
   }
   void drop_last() noexcept { free_ = (--next_)->sg_list; }
 
@@ -86,12 +102,15 @@ class Chain {
     last().next = nullptr;
     next_ = requests_.data();
     free_ = pieces_.data();
+    bytes_used_ = 0;
     return next_;
   }
 
  private:
   std::array<ibv_send_wr, 64> requests_;
   std::array<ibv_sge, 256> pieces_;
+  std::array<std::byte, 5 * longest_inline> bytes_;
+  std::size_t bytes_used_ = 0;
   ibv_send_wr* next_ = requests_.data();
   ibv_sge* free_ = pieces_.data();
 };

@@ -17,6 +17,8 @@ namespace yonder::verbs {
 /// The longest list of one request, and of one whose Read has to be split.
 inline constexpr std::uint32_t longest_list = 32;
 inline constexpr std::uint32_t longest_split_list = 4;
+/// No device inlines more bytes.
+inline constexpr std::uint32_t longest_inline = 1024;
 
 /// The ways in which devices differ.
 struct Traits {

@@ -59,7 +59,7 @@ void ProtectionDomain::unpin(Registration registration) noexcept try {
   // mlx5 keeps freed keys on a stack (pop_mkey_locked in Linux's hw/mlx5/mr.c), so the next registration would get
   // this one. A change of translation keeps the key taken, and lets go of the memory.
   if (!registration || !nic().traits.mlx5 ||
-      ibv_rereg_mr(registration.get(), IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, parking_byte_.get(), 1, 0) != 0) {
+      ibv_rereg_mr(registration.get(), IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, parking_page_.get(), 1, 0) != 0) {
     return;
   }
   parked_.push_back(std::move(registration));

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <unistd.h>
+
+#include <cstdlib>
 #include <deque>
 #include <mutex>
 #include <unordered_map>
@@ -56,8 +59,9 @@ class ProtectionDomain final : public device::ProtectionDomain,
  private:
   Handle<ibv_pd, ibv_dealloc_pd> native_;
   unsigned optional_access_;
-  /// Registrations that are kept only so that mlx5 does not reuse their keys, oldest first. They cover this byte.
-  std::unique_ptr<std::byte> parking_byte_ = std::make_unique<std::byte>();
+  /// Registrations that are kept only so that mlx5 does not reuse their keys, oldest first. They cover a
+  /// byte of this page, which nothing shares: after ibv_fork_init, a forked child lacks it.
+  Handle<void, std::free> parking_page_{valloc(static_cast<std::size_t>(getpagesize()))};
   std::deque<Registration> parked_;
   std::size_t most_parked_;
 };

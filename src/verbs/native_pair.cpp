@@ -55,11 +55,11 @@ void NativePair::create(rdma::QueuePairType type, rdma::QueueLimits& limits) {
     return queue_pair != nullptr;
   };
 
-  // Verbs has no query for the inline limit. No device has more than this, and some round a wish up unchecked.
-  for (limits.inline_size = std::min(limits.inline_size, 1024U);; limits.inline_size /= 2) {
+  // Verbs has no query for the inline limit, and some devices round a wish up unchecked.
+  for (limits.inline_size = std::min(limits.inline_size, longest_inline);; limits.inline_size /= 2) {
     if (succeeds_with({.max_send_wr = limits.send_depth * nic.traits.expansion,
                        .max_recv_wr = limits.receive_depth,
-                       .max_send_sge = std::max(limits.send_list_length, 2U),  // A step's prefix is a piece.
+                       .max_send_sge = std::max(limits.send_list_length, 1U),
                        .max_recv_sge = limits.receive_list_length,
                        .max_inline_data = limits.inline_size})) {
       return;

@@ -43,6 +43,7 @@ SendQueue::SendQueue(QueuePair& owner, std::shared_ptr<CompletionQueue> completi
       shared_engine_(shared_engine),
       sends_per_report_(std::max(owner.limits.send_depth / 4, 1U)),
       sends_until_report_(sends_per_report_),
+      single_bytes_(owner.limits.inline_size),
       traits_(domain->nic().traits),
       request_size_(domain->device->attributes.limits.request_size),
       owner_(owner),
@@ -50,7 +51,7 @@ SendQueue::SendQueue(QueuePair& owner, std::shared_ptr<CompletionQueue> completi
       windows_(windows) {
   inline_size = owner.limits.inline_size;
   offloaded = true;
-  single_.sg_list = single_pieces_.data();
+  single_.sg_list = &single_piece_;
   close();
 }
 
@@ -83,14 +84,15 @@ void SendQueue::close() noexcept {
 }
 
 [[gnu::always_inline]] inline bool SendQueue::enter(ibv_send_wr& native, const Step& step, std::uint64_t id,
-                                                    bool signalled) noexcept {
+                                                    bool signalled, std::byte* room) noexcept {
   const bool inlined = fits_inline(step);
   const ibv_sge payload{address_of(step.data), static_cast<std::uint32_t>(step.size), step.local_key};
   if (step.flags.prefixed) {
     if (!inlined) return false;
-    native.sg_list[0] = {address_of(&step.prefix), sizeof(step.prefix), 0};
-    native.sg_list[1] = payload;
-    native.num_sge = payload.length == 0 ? 1 : 2;
+    std::memcpy(room, &step.prefix, sizeof(step.prefix));
+    copy_bytes(room + sizeof(step.prefix), step.data, step.size);
+    native.sg_list[0] = {address_of(room), static_cast<std::uint32_t>(sizeof(step.prefix) + step.size), 0};
+    native.num_sge = 1;
     signalled = --sends_until_report_ == 0;
     if (signalled) sends_until_report_ = sends_per_report_;
   } else {
@@ -115,7 +117,7 @@ device::Submitted SendQueue::submit(std::span<const Step> steps, std::uint64_t f
   if (steps.size() != 1 || !direct_) [[unlikely]] {
     return submit_chain(steps, first_id);
   }
-  if (!enter(single_, steps.front(), first_id, true)) return {};
+  if (!enter(single_, steps.front(), first_id, true, single_bytes_.data())) return {};
   ring(&single_);
   return {0, 1};
 }
@@ -136,7 +138,8 @@ device::Submitted SendQueue::submit_chain(std::span<const Step> steps, std::uint
     unreported_bytes += step.size;
     const bool signalled = &step == last_to_report || unreported_bytes >= bytes_per_report;
     if (signalled) unreported_bytes = 0;
-    enter(chain.add_with_room(2), step, std::exchange(id, id_after(id, 1)), signalled);
+    enter(chain.add_with_piece(), step, std::exchange(id, id_after(id, 1)), signalled,
+          chain.take_bytes(step.flags.prefixed ? step.size + step.prefix_size() : 0));
     Errc error = step.opcode >= Opcode::read && !settings_.reads ? Errc::unsupported : Errc::ok;
     if (error == Errc::ok && traits_.expansion > 1) error = adapt(chain, step.flags.unconfirmed);
     if (error == Errc::ok) continue;
@@ -173,6 +176,7 @@ device::Submitted SendQueue::submit_chain(std::span<const Step> steps, std::uint
     if (const Errc refusal = extend(native, request, size); refusal != Errc::ok) error = refusal;
   }
   if (error == Errc::ok) [[likely]] {
+    if (request.inlined && native.num_sge > 1) join_pieces(native, chain.take_bytes(size));
     entries.push(request.id, request.opcode, request.signalled).suspect =
         traits_.vague_failures && !request.inlined ? domain_->suspect_among(pieces_of(native)) : ibv_sge{};
     if (traits_.expansion == 1 || (error = adapt(chain, request.unconfirmed)) == Errc::ok) return Errc::ok;

@@ -41,9 +41,11 @@ class SendQueue final : public device::DataPath {
   [[nodiscard]] bool fits_inline(const device::Step& step) const noexcept {
     return step.opcode <= rdma::Opcode::write && step.size + step.prefix_size() <= inline_size;
   }
-  /// Fills in a work request whose list has room for two pieces, and records it. False if the step needs
-  /// registered memory. It reports if `signalled`, or if it is a prefixed Send whose turn has come.
-  bool enter(ibv_send_wr& native, const device::Step& step, std::uint64_t id, bool signalled) noexcept;
+  /// Fills in a work request whose list has room for a piece, and records it. False if the step needs registered
+  /// memory. It reports if `signalled`, or if it is a prefixed Send whose turn has come. Such a Send is put
+  /// together in `room`, for the reason at `join_pieces`.
+  bool enter(ibv_send_wr& native, const device::Step& step, std::uint64_t id, bool signalled,
+             std::byte* room) noexcept;
   [[gnu::noinline]] device::Submitted submit_chain(std::span<const device::Step> steps, std::uint64_t id) noexcept;
   Errc append(Chain& chain, const rdma::SendRequest& request) noexcept;
   Errc extend(ibv_send_wr& native, const rdma::SendRequest& request, std::uint64_t size) const noexcept;
@@ -62,7 +64,8 @@ class SendQueue final : public device::DataPath {
   Settings settings_;
   /// The chain of a single step, which stays linked to its list.
   ibv_send_wr single_{};
-  std::array<ibv_sge, 2> single_pieces_{};
+  ibv_sge single_piece_{};
+  std::vector<std::byte> single_bytes_;
 
   Traits traits_;
   std::uint32_t request_size_;

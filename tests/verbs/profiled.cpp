@@ -144,6 +144,21 @@ TEST_P(Profiled, RegionsHaveRelaxedOrderingOnlyIfItIsAskedFor) {
   }
 }
 
+TEST_P(Profiled, APeerThatDoesNotAnswerOnVerbsIsReachedOverIwarp) {
+  alone([] {
+    ask_profile("yonder_profile_lose_connects");
+    Context context;
+    Listener listener = context.listen(Address{Transport::iwarp, host_address().host(), 0}.to_string());
+    Address address = Address::parse(listener.address());
+    address.transport.reset();
+    ConnectionOptions options{.connect_timeout = limit(2s)};
+    options.allow_shm = false;
+    const Connection peer = context.connect(address.to_string(), options).wait();
+    EXPECT_EQ(peer.transport(), Transport::iwarp);
+    expect_mentions(peer.transport_reason(), "did not answer");
+  });
+}
+
 TEST_P(Profiled, TheDepthThatTheDeviceReportsIsUsable) {
   alone([] {
     const std::uint32_t depth = rdma::Device::verbs().front().attributes().limits.queue_depth;

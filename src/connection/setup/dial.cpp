@@ -99,7 +99,9 @@ class Dial final : public ValuedOperation<Connection>, private Recipient, privat
     if (transport == Transport::shm) return left;
     const auto alike = std::count_if(attempts_.begin(), attempts_.end(),
                                      [&](const Attempt& other) { return other.transport == transport; });
-    return std::max(left / alike, milliseconds(1));
+    // On RoCE, a peer with no RDMA device is silent, and iwarp needs time after that.
+    const int parts = transport == Transport::verbs && !address_.transport ? 2 : 1;
+    return std::max(left / alike / parts, milliseconds(1));
   }
 
   void try_next() {

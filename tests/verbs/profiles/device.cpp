@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -23,6 +24,8 @@ constexpr std::uint8_t reject_room = 148;
 
 /// The queue pair of each identifier that has connected.
 auto& connecting = *new std::map<rdma_cm_id*, std::uint32_t>;
+
+std::atomic<bool> loses_connects = false;
 
 /// Windows belong to a connection, whose number goes at the end of the accept's private data if there is room.
 bool carries_number(std::size_t length) { return profile().mlx5 && length < accept_room; }
@@ -127,8 +130,12 @@ int rdma_set_option(rdma_cm_id* id, int level, int name, void* value, std::size_
   return YONDER_NEXT(rdma_set_option)(id, level, name, value, size);
 }
 
+/// From now on, no connect is answered, as by a host without RDMA.
+std::uint64_t yonder_profile_lose_connects() { return loses_connects.exchange(true) ? 1 : 0; }
+
 int rdma_connect(rdma_cm_id* id, rdma_conn_param* parameters) {
   if (!allows(*parameters)) return -1;
+  if (loses_connects) return 0;
   {
     const std::lock_guard lock(mutex());
     connecting[id] = parameters->qp_num;

@@ -172,6 +172,8 @@ int ibv_rereg_mr(ibv_mr* region, int changes, ibv_pd* domain, void* start, std::
   ++system_calls;
   require(profile().mlx5 && changes == IBV_REREG_MR_CHANGE_TRANSLATION,
           "only that use of ibv_rereg_mr is modelled");
+  require(reinterpret_cast<std::uintptr_t>(start) % 4096 == 0,
+          "after ibv_fork_init, a child would lose the rest of this page");
   const std::lock_guard lock(mutex());
   const ibv_mr before = *region;
   require(regions.at(before.lkey).windows == 0, "a region with a bound window cannot be changed");

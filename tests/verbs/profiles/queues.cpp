@@ -78,6 +78,10 @@ void check(const ibv_send_wr& request, const Pair& pair) {
   for (const ibv_sge& piece : pieces) size += piece.length;
   require((request.send_flags & IBV_SEND_INLINE) == 0 || size <= pair.limits.max_inline_data,
           "more is inlined than the queue pair was made for");
+  // bnxt_re_build_sge in providers/bnxt_re/verbs.c of rdma-core 44, and irdma_upost_send in
+  // providers/irdma/uverbs.c of 43.
+  require((request.send_flags & IBV_SEND_INLINE) == 0 || request.num_sge <= 1 || nic.mlx5 || nic.cxgb4,
+          "the provider garbles an inlined list of several pieces");
   switch (request.opcode) {
     case IBV_WR_RDMA_READ:
       require(request.num_sge <= nic.read_list_length, "a Read has more pieces than max_sge_rd");
