@@ -62,7 +62,8 @@ if(TARGET yonder_dropin)
   set_target_properties(yonder_wheel_dropin PROPERTIES LINKER_LANGUAGE CXX OUTPUT_NAME yonder-dropin
     SUFFIX .so.${PROJECT_VERSION_MAJOR} LIBRARY_OUTPUT_DIRECTORY ${package}/lib INSTALL_RPATH $ORIGIN)
   target_link_libraries(yonder_wheel_dropin PRIVATE $<TARGET_PROPERTY:yonder_dropin,LINK_LIBRARIES>)
-  target_link_options(yonder_wheel_dropin PRIVATE $<TARGET_PROPERTY:yonder_dropin,LINK_OPTIONS>)
+  target_link_options(yonder_wheel_dropin PRIVATE $<TARGET_PROPERTY:yonder_dropin,LINK_OPTIONS>
+    LINKER:--disable-new-dtags)
   add_dependencies(yonder_wheel yonder_wheel_dropin)
   install(TARGETS yonder_wheel_dropin DESTINATION yonder/lib ${wheel})
 endif()

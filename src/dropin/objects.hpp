@@ -129,6 +129,7 @@ struct Pair final : ibv_qp_ex, Object {
   ibv_qp_attr attributes{};
   std::set<std::array<std::uint8_t, 16>> groups;
   bool managed = false;  ///< Its moves past init are the connection manager's, and ibv_modify_qp only notes them.
+  bool spent = false;    ///< It was reset while it was managed.
   /// The peer may be any iWARP device, so a Write completes when it has left, as on those: siw cannot take the
   /// empty Read that would confirm it. Relaxed: it is set before the program learns of the connection.
   std::atomic<bool> acts_as_iwarp = false;

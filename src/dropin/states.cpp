@@ -122,11 +122,12 @@ void Pair::modify(const ibv_qp_attr& wanted, int mask) {
 
   const bool joins_manager = to == IBV_QPS_RTR && qp_base.qp_type == IBV_QPT_RC && all.dest_qp_num == managed_peer;
   if (managed || joins_manager) {
-    if (from == IBV_QPS_RESET && to == IBV_QPS_INIT) {
+    if (spent && to == IBV_QPS_INIT) {
       fail_as_unsupported("using a queue pair again after the connection manager has");
     }
     if (to == IBV_QPS_ERR || to == IBV_QPS_RESET) pair.disconnect();
     managed = true;
+    spent = spent || to == IBV_QPS_RESET;
   } else {
     if (to == IBV_QPS_RTS && access_from(all.qp_access_flags) != access_from(attributes.qp_access_flags)) {
       fail_as_unsupported("changing a queue pair's access flags after the move to RTR");

@@ -40,6 +40,12 @@ class Command(CommandTest):
         output = self.succeed(YONDER, "run", script, env={**os.environ, "LD_PRELOAD": "libm.so.6"})
         self.assertRegex(output, r"yonder0.*\nlibm.so.6:/.*libyonder-dropin")
 
+    def test_a_program_with_the_address_sanitizer_sees_the_device(self):
+        text = "#include <infiniband/verbs.h>\nint main() { ibv_free_device_list(ibv_get_device_list(nullptr)); }"
+        source, program = self.file("main.cpp", text), self.folder / "sanitized"
+        self.succeed("g++", "-fsanitize=address", source, "-libverbs", "-o", program)
+        self.succeed(YONDER, "run", program)
+
     def test_wrong_usage_exits_2(self):
         for words, cause in [
             ([], "needs a program"),

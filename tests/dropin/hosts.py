@@ -65,9 +65,9 @@ class HostsTest(CommandTest):
         self.addCleanup(process.kill)
         return process
 
-    def compile(self, name, *options):
-        """Builds one of the C programs in c/, and gives a path that the user can run."""
-        source = SOURCE / "tests" / "dropin" / "c" / f"{name}.c"
+    def compile(self, name, *options, folder=SOURCE / "tests" / "dropin" / "c"):
+        """Builds a C program, and gives a path that the user can run."""
+        source = Path(folder) / f"{name}.c"
         self.succeed(os.environ.get("CXX", "c++"), "-x", "c", source, "-o", f"/run/bin/{name}", *options)
         return f"/run/bin/{name}"
 

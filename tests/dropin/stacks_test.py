@@ -90,6 +90,20 @@ class Stacks(HostsTest):
     def test_ucx_1_22(self):
         self.check_ucx(NEWER, "1.22.", f"{UCX} UCX_FENCE_MODE=weak")
 
+    def test_ucx_connects_through_the_connection_manager(self):
+        folders = (f"-I{NEWER}/include", f"-L{NEWER}/lib", f"-Wl,-rpath,{NEWER}/lib")
+        program = self.compile(
+            "ucp_client_server", *folders, "-lucp", "-lucs", folder=f"{NEWER}/share/ucx/examples"
+        )
+        for port, (wire, host) in enumerate(WIRES.items(), 13400):
+            with self.subTest(wire=wire):
+                line = f"--transport {wire} env {UCX} UCX_SOCKADDR_TLS_PRIORITY=rdmacm {program} -p {port} -s 9000"
+                serving = self.start_on("near", line)
+                wait_until(lambda: listens(serving, port))
+                output = self.output_of(self.start_on(host, f"{line} -a {ADDRESSES['near']}"))
+                self.assertIn("UCP TEST SUCCESS", output)
+                self.expect_bytes(output, wire, 1)
+
     def check_mpi(self, settings, options):
         program = Path("/run/bin/mpi_program.py")
         program.write_text((HERE / program.name).read_text())

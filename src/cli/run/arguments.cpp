@@ -25,6 +25,8 @@ void preload(const std::filesystem::path& library) {
     const std::string list = before == nullptr || *before == '\0' ? item : fmt::format("{}:{}", before, item);
     checked(setenv(variable, list.c_str(), 1), "cannot set the environment");
   };
+  // One that the program links comes later. That does no harm, since ours has no allocator.
+  append("ASAN_OPTIONS", "verify_asan_link_order=0");
   const std::string path = library.string();
   if (path.find_first_of(":;") != std::string::npos) {
     throw std::runtime_error(

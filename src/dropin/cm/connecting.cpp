@@ -32,6 +32,23 @@ Pair& pair_of(const Identifier& id, const rdma_conn_param* parameters) {
   return static_cast<Pair&>(*found->second);
 }
 
+/// UCX names a datagram queue pair, only to have a number, and uses the connection for its private data and events.
+Pair& carrier_for(Identifier& id, const rdma_conn_param* parameters) {
+  Pair& named = pair_of(id, parameters);
+  if (id.qp != nullptr || named.qp_base.qp_type == IBV_QPT_RC) return named;
+  if (id.stand_in != nullptr) return *id.stand_in;
+  Domain& domain = default_domain();
+  Completions& completions = create_completions(*domain.owner, {2, nullptr, nullptr, 0, 0, 0, 0, nullptr});
+  ibv_qp_init_attr_ex wanted = extended(
+      {nullptr, completions.plain(), completions.plain(), nullptr, {1, 1, 1, 1, 0}, IBV_QPT_RC, 0}, &domain);
+  try {
+    return *(id.stand_in = &create_pair(wanted));
+  } catch (...) {
+    Runtime::get().destroy(completions);
+    throw;
+  }
+}
+
 void give_link(Identifier& id, Pair& pair, rdma::Link&& link) {
   require(pair.watcher == nullptr || pair.watcher == &id, "the queue pair belongs to another identifier");
   pair.pair.take_link(std::move(link));
@@ -152,7 +169,7 @@ int rdma_connect(rdma_cm_id* theirs, rdma_conn_param* parameters) {
     require(id.state == Identifier::State::route_resolved, "rdma_connect needs a resolved route");
     if (id.carries_datagrams()) return inquire(id, data);
     require(data.size() <= rdma::max_connect_data, "a request has at most 56 bytes of private data");
-    Pair& pair = pair_of(id, parameters);
+    Pair& pair = carrier_for(id, parameters);
     give_link(id, pair, link_to_peer(id));
     pair.pair.connect({.private_data = data});
   };
@@ -173,7 +190,7 @@ int rdma_accept(rdma_cm_id* theirs, rdma_conn_param* parameters) {
     require(id.state == Identifier::State::requested, "the identifier has no request to accept");
     if (id.carries_datagrams()) return answer_inquiry(id, pair_of(id, parameters).qp_base.qp_num, data);
     require(data.size() <= rdma::max_accept_data, "an accept has at most 196 bytes of private data");
-    Pair& pair = pair_of(id, parameters);
+    Pair& pair = carrier_for(id, parameters);
     give_link(id, pair, std::move(*id.request));
     note_transport(pair);
     pair.pair.accept({.private_data = data});

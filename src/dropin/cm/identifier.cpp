@@ -153,7 +153,12 @@ int rdma_destroy_id(rdma_cm_id* id) {
   return or_minus_one([&] {
     acknowledge(std::exchange(id->event, nullptr));
     let_reader_take_events(ours(id));
+    Pair* const stand_in = ours(id).stand_in;
     Runtime::get().destroy(ours(id));
+    if (stand_in == nullptr) return;
+    Completions& completions = ours(stand_in->qp_base.send_cq);
+    Runtime::get().destroy(*stand_in);
+    Runtime::get().destroy(completions);
   });
 }
 

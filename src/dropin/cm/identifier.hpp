@@ -95,7 +95,8 @@ struct Identifier final : PaddedIdentifier, Object, PairWatcher {
   std::optional<ibv_qp_init_attr> pair_for_requests;  ///< From rdma_create_ep.
 
   std::optional<rdma::Link> request;
-  Pair* watched = nullptr;  ///< Its own queue pair, or the one that the program named by number.
+  Pair* watched = nullptr;   ///< Its own queue pair, or the one that the program named by number.
+  Pair* stand_in = nullptr;  ///< Ours, with its completion queue, if the one that was named cannot be connected.
   std::optional<Inquiry> inquiry;
   std::map<std::array<std::uint8_t, 16>, bool> groups;  ///< By GID: whether it receives from them.
   ibv_sa_path_rec path{};

@@ -58,11 +58,6 @@ class CompletionQueue final : public device::CompletionQueue, public Hook<Channe
   [[nodiscard]] std::uint64_t added() const noexcept { return polled_ + entries_.size(); }
   [[nodiscard]] std::uint64_t polled() const noexcept { return polled_; }
 
-  /// Counted from 1, and not polled yet.
-  [[nodiscard]] const rdma::Completion& numbered(std::uint64_t number) noexcept {
-    return entries_[entries_.head() + (number - polled_ - 1)];
-  }
-
   static Error overrun_error() noexcept;
 
   const std::uint64_t tag;
@@ -101,15 +96,13 @@ class Completer {
     return unpolled_.empty() || unpolled_[unpolled_.tail() - 1] <= queue_->polled();
   }
 
-  [[nodiscard]] bool next_is_success() noexcept {
-    drop_polled();
-    return !unpolled_.empty() && queue_->numbered(unpolled_.front()).status == Errc::ok;
-  }
+  [[nodiscard]] bool has_unpolled_success() const noexcept { return last_success_ > queue_->polled(); }
 
   bool push(const rdma::Completion& completion, bool solicited) noexcept {
     if (!queue_->push(completion, solicited)) [[unlikely]]
       return false;
     unpolled_.push() = queue_->added();
+    if (completion.status == Errc::ok) last_success_ = queue_->added();
     return true;
   }
   /// For a completion that belongs to no entry of the work queue.
@@ -121,7 +114,8 @@ class Completer {
   }
 
   std::shared_ptr<CompletionQueue> queue_;
-  RingQueue<std::uint64_t> unpolled_;
+  RingQueue<std::uint64_t> unpolled_;  ///< Of no use beside a shared receive queue, where the depth is 0.
+  std::uint64_t last_success_ = 0;
 };
 
 }  // namespace yonder::soft

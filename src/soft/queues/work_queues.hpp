@@ -18,8 +18,8 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
   void retire(std::uint64_t released, std::uint64_t proved) noexcept;
 
   [[nodiscard]] bool receives_polled() const noexcept { return receive_completions_.all_polled(); }
-  [[nodiscard]] bool has_unpolled_success() noexcept {
-    return send_completions_.next_is_success() || receive_completions_.next_is_success();
+  [[nodiscard]] bool has_unpolled_success() const noexcept {
+    return send_completions_.has_unpolled_success() || receive_completions_.has_unpolled_success();
   }
   /// The receive that the next Send fills. If there is none, the receiver-not-ready wait begins.
   Receive* await_receive() noexcept {

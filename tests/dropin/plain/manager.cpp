@@ -232,6 +232,43 @@ void end_after_the_last_message(const Port& port, bool polls) {
   MUST(rdma_dereg_mr(region));
 }
 
+/// The client's queue pair is still in RESET when it connects.
+void connect_by_number(Port& port, ibv_qp_type type) {
+  ibv_cq* queue = MUST(ibv_create_cq(port.context, 16, nullptr, nullptr, 0));
+  ibv_qp_init_attr wanted = small_pair(type);
+  wanted.send_cq = wanted.recv_cq = queue;
+  const std::array pairs{MUST(ibv_create_qp(port.domain, &wanted)), MUST(ibv_create_qp(port.domain, &wanted))};
+  {
+    Party server(RDMA_PS_TCP);
+    Party client(RDMA_PS_TCP);
+    sockaddr_in address = address_at(port, server.listen(port));
+    MUST(rdma_resolve_addr(client.id, nullptr, reinterpret_cast<sockaddr*>(&address), patience_ms));
+    client.hear();
+    MUST(rdma_resolve_route(client.id, patience_ms));
+    client.hear();
+    const std::string text = "by number";
+    rdma_conn_param parameters = saying(text);
+    parameters.qp_num = pairs[0]->qp_num;
+    MUST(rdma_connect(client.id, &parameters));
+    say("server", server.hear());
+    parameters.qp_num = pairs[1]->qp_num;
+    MUST(rdma_accept(server.child, &parameters));
+    say("client", client.hear());
+    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+      ibv_qp_attr attributes{.qp_state = state};
+      int mask = 0;
+      MUST(rdma_init_qp_attr(client.id, &attributes, &mask));
+      if (type == IBV_QPT_RC) MUST(ibv_modify_qp(pairs[0], &attributes, mask));
+    }
+    MUST(rdma_establish(client.id));
+    say("server", server.hear());
+    MUST(rdma_disconnect(client.id));
+    say("both", client.hear(), server.hear());
+  }
+  for (ibv_qp* pair : pairs) MUST(ibv_destroy_qp(pair));
+  MUST(ibv_destroy_cq(queue));
+}
+
 void destroy_beside_a_reader(const Port& port) {
   Party party(RDMA_PS_TCP);
   rdma_cm_id* const id = std::exchange(party.id, nullptr);
@@ -256,6 +293,7 @@ void soft_manager(Port& port) {
   listen_on_each_family(port);
   for (const bool polls : {true, false}) end_after_the_last_message(port, polls);
   destroy_beside_a_reader(port);
+  for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UD}) connect_by_number(port, type);
 }
 
 void manager(Port& port) {
