@@ -101,7 +101,7 @@ class Stacks(HostsTest):
                 serving = self.start_on("near", line)
                 wait_until(lambda: listens(serving, port))
                 output = self.output_of(self.start_on(host, f"{line} -a {ADDRESSES['near']}"))
-                self.assertIn("UCP TEST SUCCESS", output)
+                self.assertIn("received FIN message", output)  # The server sends it after the data.
                 self.expect_bytes(output, wire, 1)
 
     def check_mpi(self, settings, options):
