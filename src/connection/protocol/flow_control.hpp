@@ -34,10 +34,12 @@ class FlowControl {
     credits_ = peer_window_ = peer_window;
     peer_stream_window_ = peer_stream_window;
     if (peer_stream_window_ > 0) streamed_ = RingQueue<Streamed>(peer_window);
+    // The peer has no more receives for these returns than its window.
+    stream_return_ = stream_window_ / std::clamp(peer_window, 1U, managed::stream_returns);
   }
   /// For a link whose round trip is long: credits that wait here would leave it idle. Before the first message.
   void return_credits_early() noexcept {
-    if (peer_stream_window_ > 0)
+    if (peer_stream_window_ > 0 && peer_window_ >= managed::stream_returns + managed::early_returns)
       threshold_ = batch_ = until_batch_ = credits_per_batch_ = (window_ - 1) / managed::early_returns + 1;
   }
 
@@ -128,7 +130,7 @@ class FlowControl {
   /// After that, if the message was streamed. True means the same.
   [[nodiscard]] bool on_streamed_taken(std::uint64_t size) noexcept {
     stream_held_ -= size;
-    if ((stream_taken_ += size) < stream_window_ / managed::stream_returns) return false;
+    if ((stream_taken_ += size) < stream_return_) return false;
     stream_taken_ = 0;
     owed_.credits += batch_ - std::exchange(until_batch_, batch_);
     owed_.urgent = owed_.credits > 0;
@@ -163,7 +165,8 @@ class FlowControl {
   std::uint32_t credits_per_batch_ = 0;
 
   std::uint32_t peer_stream_window_ = 0;
-  std::uint64_t returned_ = 0;  ///< Credits, in all.
+  std::uint32_t stream_return_ = 0;  ///< Credits go back whenever this many streamed bytes have been taken.
+  std::uint64_t returned_ = 0;       ///< Credits, in all.
   RingQueue<Streamed> streamed_;
   std::uint64_t stream_sent_ = 0;
   std::uint64_t stream_freed_ = 0;

@@ -53,13 +53,14 @@ constexpr std::uint32_t stream_window_for(std::uint64_t bytes) noexcept {
 }
 
 /// To a soft peer of version 2, credits may also go by themselves whenever this part of that window has been
-/// read, or this part of the window of messages is owed.
+/// read, or this part of the window of messages is owed. A peer whose own window is small has fewer receives
+/// for those: see `FlowControl::meet`.
 inline constexpr std::uint32_t stream_returns = 8;
 inline constexpr std::uint32_t early_returns = 16;
 
 /// Receives beyond the window, for messages that take no credit: acknowledgements, credits and the end.
 constexpr std::uint32_t spare_receives(std::uint32_t window, bool soft) noexcept {
-  return most_rendezvous(window) + 3 + (soft ? stream_returns + early_returns : 0);
+  return most_rendezvous(window) + 3 + (soft ? std::min(window, stream_returns + early_returns) : 0);
 }
 
 enum class Type : std::uint8_t { message, rendezvous, control, end, streamed };
