@@ -159,6 +159,18 @@ TEST_P(Profiled, APeerThatDoesNotAnswerOnVerbsIsReachedOverIwarp) {
   });
 }
 
+TEST_P(Profiled, APeerThatRefusesIwarpGetsAllOfTheTimeOnVerbs) {
+  alone([] {
+    ask_profile("yonder_profile_lose_connects");
+    Context context;
+    ConnectionOptions options{.connect_timeout = 2s};
+    options.allow_shm = false;
+    const auto start = Clock::now();
+    expect_error(context.connect(Address{{}, host_address().host(), 9}.to_string(), options), Errc::timed_out);
+    EXPECT_GE(Clock::now() - start, 2s);
+  });
+}
+
 TEST_P(Profiled, TheDepthThatTheDeviceReportsIsUsable) {
   alone([] {
     const std::uint32_t depth = rdma::Device::verbs().front().attributes().limits.queue_depth;

@@ -91,16 +91,19 @@ class Dial final : public ValuedOperation<Connection>, private Recipient, privat
     try_next();
   }
 
+  [[nodiscard]] bool iwarp_is_left() const noexcept {
+    return std::ranges::count(attempts_, Transport::iwarp, &Attempt::transport) > 0;
+  }
+
   /// An even share of what is left among the addresses of this transport.
   [[nodiscard]] milliseconds time_for_attempt() const noexcept {
     const Transport transport = attempts_.front().transport;
     const auto left = std::max(std::chrono::ceil<milliseconds>(deadline_ - Clock::now()), milliseconds(1));
     // Nothing but a live listener keeps a shm attempt waiting.
     if (transport == Transport::shm) return left;
-    const auto alike = std::count_if(attempts_.begin(), attempts_.end(),
-                                     [&](const Attempt& other) { return other.transport == transport; });
+    const auto alike = std::ranges::count(attempts_, transport, &Attempt::transport);
     // On RoCE, a peer with no RDMA device is silent, and iwarp needs time after that.
-    const int parts = transport == Transport::verbs && !address_.transport ? 2 : 1;
+    const int parts = transport == Transport::verbs && iwarp_is_left() ? 2 : 1;
     return std::max(left / alike / parts, milliseconds(1));
   }
 
@@ -150,6 +153,9 @@ class Dial final : public ValuedOperation<Connection>, private Recipient, privat
   void note_failure(const Error& error) {
     const Attempt failed = attempts_.front();
     attempts_.pop_front();
+    // It may have been a slow listener on verbs alone.
+    if (failed.transport == Transport::verbs && connection_ && error.code() == Errc::timed_out && iwarp_is_left())
+      attempts_.push_back(failed);
     link_.reset();
     route_.clear();
     connection_ = {};
