@@ -8,6 +8,11 @@ namespace yonder {
 
 using Clock = std::chrono::steady_clock;
 
+/// For a time-out that may be `max()`, meaning never, and would overflow the clock.
+constexpr std::chrono::milliseconds at_most_a_year(std::chrono::milliseconds time) noexcept {
+  return time < std::chrono::years(1) ? time : std::chrono::years(1);
+}
+
 /// A cheap counter of roughly nanoseconds, good to a factor of about two. It only paces polling: deadlines use
 /// Clock.
 inline std::uint64_t rough_nanoseconds() noexcept {

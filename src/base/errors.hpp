@@ -29,6 +29,12 @@ Error current_error() noexcept;
 /// The code of an Error made by this library.
 inline Errc code_of(const Error& error) noexcept { return static_cast<Errc>(error.code().value()); }
 
+/// Whether a failure to make shared memory says that this process may have none, and not just that it is short of
+/// something: a sandbox denies memfd_create, or `ulimit -f` is too low.
+inline bool forbids_shared_memory(const Error& error) noexcept {
+  return error.native() == EPERM || error.native() == EACCES || error.native() == ENOSYS || error.native() == EFBIG;
+}
+
 /// Text from a user or a peer, made safe for a terminal: all but printable ASCII becomes \xNN.
 std::string printable(std::string_view text);
 

@@ -48,7 +48,8 @@ rdma::QueuePairOptions options_for(const ibv_qp_init_attr_ex& wanted) {
                      std::max(limits.max_inline_data, rdma::QueueLimits().inline_size)},
           .shared_receives = wanted.srq == nullptr ? nullptr : &ours(wanted.srq).queue,
           .transport = Runtime::get().transport,
-          .confirm_sends = true};
+          .confirm_sends = true,
+          .key_file = Runtime::get().key_file};
 }
 
 ibv_qp_cap granted(const rdma::QueueLimits& limits) noexcept {

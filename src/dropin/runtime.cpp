@@ -4,9 +4,11 @@
 
 #include <atomic>
 #include <charconv>
+#include <cstring>
 
 #include "base/errors.hpp"
 #include "base/log.hpp"
+#include "base/preshared_keys.hpp"
 #include "base/thread.hpp"
 #include "rdma/soft_extras.hpp"
 
@@ -32,6 +34,12 @@ std::uint16_t chosen_port_offset() {
   fail(EINVAL, "no such port offset");
 }
 
+/// Taken as the library is loaded, since a daemon may clear its environment before it listens.
+const char* const key_file_at_start = [] {
+  const char* path = secure_getenv(key_file_variable);
+  return path == nullptr ? nullptr : strdup(path);
+}();
+
 /// The program knows nothing of the key, so it cannot explain these.
 bool is_about_key(const Error& error) noexcept { return error.native() == EKEYREJECTED; }
 
@@ -40,6 +48,7 @@ bool is_about_key(const Error& error) noexcept { return error.native() == EKEYRE
 Runtime::Runtime()
     : transport(pinned_transport()),
       port_offset(chosen_port_offset()),
+      key_file(key_file_at_start == nullptr ? "" : key_file_at_start),
       engine({.threading = rdma::Threading::shared, .standby = Standby::always}) {
   const int descriptor = rdma::event_descriptor_of(engine);
   start_thread("yonder-events", [this, descriptor] { dispatch_events(descriptor); }).detach();

@@ -128,6 +128,7 @@ class Runtime {
   const rdma::Device device = rdma::Device::soft();
   const std::optional<Transport> transport;  ///< If the user has pinned one.
   const std::uint16_t port_offset;
+  const std::string key_file;
   rdma::Engine engine;
   std::unordered_map<std::uint32_t, Object*> pairs;  ///< By number.
   std::multimap<std::uint32_t, Object*> windows;     ///< By the upper 24 bits of the key.

@@ -1,6 +1,7 @@
 #include "group/settings.hpp"
 
 #include "base/errors.hpp"
+#include "base/preshared_keys.hpp"
 #include "meeting/launcher.hpp"
 
 namespace yonder::group {
@@ -18,7 +19,7 @@ Settings::Settings(const GroupOptions& given)
       connection_(given.connection),
       source_(given.connection.source),
       device_(given.connection.device),
-      key_file_(given.connection.key_file) {
+      key_file_(key_file_path(given.connection.key_file)) {
   const std::string_view name = meeting::variable("YONDER_TRANSPORT");
   if (!transport && !name.empty() && !(transport = parse_transport(name)))
     throw make_error(Errc::invalid_argument, "YONDER_TRANSPORT: '{}' is not shm, verbs or iwarp", printable(name));

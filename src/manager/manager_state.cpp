@@ -1,6 +1,7 @@
 #include "manager/manager_state.hpp"
 
 #include "base/errors.hpp"
+#include "base/preshared_keys.hpp"
 
 namespace yonder::detail {
 namespace {
@@ -40,7 +41,7 @@ ManagerState::ManagerState(const ManagerConfig& given)
     : private_data_(given.connection.private_data.begin(), given.connection.private_data.end()),
       source_(given.connection.source),
       device_(given.connection.device),
-      key_file_(given.connection.key_file),
+      key_file_(key_file_path(given.connection.key_file)),
       config(own_copy(given)),
       domain(given.domain) {
   try {

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/fork.hpp"
+#include "base/preshared_keys.hpp"
 #include "offload/link.hpp"
 #include "offload/refusal.hpp"
 #include "offload/task_operation.hpp"
@@ -83,7 +84,7 @@ class InitiatorState {
       : loop(context),
         source_(options.source),
         device_(options.device),
-        key_file_(options.key_file),
+        key_file_(key_file_path(options.key_file)),
         options_(with_protocol(options)) {
     options_.source = source_;
     options_.device = device_;

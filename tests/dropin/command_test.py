@@ -46,6 +46,30 @@ class Command(CommandTest):
         self.succeed("g++", "-fsanitize=address", source, "-libverbs", "-o", program)
         self.succeed(YONDER, "run", program)
 
+    def listener(self, first=""):
+        """A program that binds an identifier, and prints whether that worked."""
+        text = f"""#include <rdma/rdma_cma.h>
+            #include <cstdio>
+            #include <cstdlib>
+            int main() {{
+              {first};
+              rdma_cm_id* id;
+              sockaddr_in here{{AF_INET, 0, {{htobe32(INADDR_LOOPBACK)}}}};
+              rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP);
+              puts(rdma_bind_addr(id, (sockaddr*)&here) == 0 ? "bound" : "failed");
+            }}"""
+        self.succeed("g++", self.file("main.cpp", text), "-lrdmacm", "-o", self.folder / "listener")
+        return self.folder / "listener"
+
+    def test_the_key_stays_though_the_program_clears_its_environment(self):
+        key = self.file("key", "a" * 64, 0o600)
+        program = self.listener(f'clearenv(); remove("{key}")')
+        done = run(YONDER, "run", "--key-file", key, program)
+        self.assertEqual(done.stdout, "failed\n")
+
+    def test_a_program_that_may_have_no_shared_memory_listens_on_iwarp(self):
+        self.assertEqual(self.succeed("prlimit", "--fsize=100000", YONDER, "run", self.listener()), "bound\n")
+
     def test_wrong_usage_exits_2(self):
         for words, cause in [
             ([], "needs a program"),

@@ -186,6 +186,27 @@ TEST_P(Keys, CoverAManagerItsReconnectsAndItsListenersWithOptionsOfTheirOwn) {
   });
 }
 
+TEST_P(Keys, OfTheEnvironmentStayWithAManagerAndAGroupThatBeganWithThem) {
+  const auto be_rank = [this](int rank) {
+    must(setenv("YONDER_KEY_FILE", key.path.c_str(), 1), "setenv");
+    Context context;
+    Group group = Group::join(context, options_for(rank, 2, GetParam().transport)).wait();
+    const ConnectionManager manager;
+    must(unsetenv("YONDER_KEY_FILE"), "unsetenv");
+    Group part = group.split(0).wait();
+    EXPECT_EQ(statistics_report().find(R"("authenticated":false)"), std::string::npos);
+    const ConnectionId id = manager.connect(manager.listen(address_on(GetParam().transport))).wait().connection;
+    EXPECT_TRUE(manager.info(id).authenticated);
+    line_up("checked", rank, 2);
+  };
+  play({{role_of(0), [&] { be_rank(0); }}, {role_of(1), [&] { be_rank(1); }}});
+}
+
+TEST_P(Keys, LetAHandshakeTakeAsLongAsCanBeSaid) {
+  settings.server.handshake_timeout = std::chrono::milliseconds::max();
+  run(just_work, just_work);
+}
+
 TEST_P(Keys, CoverAWorkerItsTargetsAndItsInitiators) {
   alone([this] {
     const CapturedLog quiet;

@@ -119,8 +119,7 @@ void ListenerState::listen(const Address& wanted) {
     try {
       listen_on(transport, hosts);
     } catch (const Error& error) {
-      const bool forbidden = error.native() == EPERM || error.native() == EACCES ||
-                             error.native() == EAFNOSUPPORT || error.native() == ENOSYS || error.native() == EFBIG;
+      const bool forbidden = forbids_shared_memory(error) || error.native() == EAFNOSUPPORT;
       if (wanted.transport || transport == Transport::iwarp || (transport == Transport::shm && !forbidden)) throw;
       log::write(log::Area::connection, transport == Transport::shm ? log::Level::warn : log::Level::info,
                  "not listening on {}: {}", to_string(transport), error.what());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/clock.hpp"
 #include "base/errors.hpp"
 #include "base/locked_memory.hpp"
 #include "base/preshared_keys.hpp"
@@ -72,10 +73,8 @@ Settings::Settings(const ConnectionOptions& given)
   if (!given.source.empty()) route.source = parse_source(given.source);
   options.private_data = {};
   options.source = options.device = options.key_file = {};
-  // Longer times would overflow the clock.
-  constexpr std::chrono::milliseconds year = std::chrono::hours(24 * 365);
-  options.connect_timeout = std::min(options.connect_timeout, year);
-  options.keepalive = std::min(options.keepalive, year);
+  options.connect_timeout = at_most_a_year(options.connect_timeout);
+  options.keepalive = at_most_a_year(options.keepalive);
 }
 
 std::vector<std::byte> Settings::checked_private_data(std::span<const std::byte> data) {

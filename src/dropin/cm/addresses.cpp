@@ -29,8 +29,14 @@ void bind_address(Identifier& id, SocketAddress address) {
   if (address.port == 0) std::ranges::reverse(order);
   for (const Transport transport : order) {
     if (runtime.transport && runtime.transport != transport) continue;
-    const rdma::ListenOptions options{.backlog = most_waiting_requests, .max_handshakes = most_waiting_requests};
-    address.port = listeners.emplace_back(runtime.engine, transport, address, id.tag(), options).address().port;
+    const rdma::ListenOptions options{
+        .backlog = most_waiting_requests, .max_handshakes = most_waiting_requests, .key_file = runtime.key_file};
+    try {
+      address.port = listeners.emplace_back(runtime.engine, transport, address, id.tag(), options).address().port;
+    } catch (const Error& error) {
+      if (runtime.transport || transport != Transport::shm || !forbids_shared_memory(error)) throw;
+      log_failure("not listening on shm", error);
+    }
   }
   address = from_wire(address);
   address.scope = wanted.scope;

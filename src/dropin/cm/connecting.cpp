@@ -111,7 +111,8 @@ rdma::Link link_to_peer(const Identifier& id) {
           0,
           {.source = shm_only || !id.source ? std::nullopt : std::optional(to_wire(*id.source)),
            .falls_back = !runtime.transport,
-           .listener_wait = listener_wait}};
+           .listener_wait = listener_wait,
+           .key_file = runtime.key_file}};
 }
 
 void Identifier::watch(Pair& pair) noexcept {

@@ -22,13 +22,13 @@ void hand_over(Identifier& listener, Identifier& child) {
   child.move_to_channel(listener.synchronous ? nullptr : listener.channel);
 }
 
-/// Another thread may have seen the channel readable, as rping's does. If its event were withdrawn now, it would
-/// block for good. That is far likelier here than on a NIC, where a disconnect takes a round trip.
+/// After a disconnect, another thread may have seen the channel readable, as rping's does. If its event were
+/// withdrawn now, it would block for good. That is far likelier here than on a NIC, where it takes a round trip.
 void let_reader_take_events(Identifier& id) {
   ManagerEvents& events = *id.events;
   const auto taken = [&] { return !events.has([&](const auto& each) { return each->id == &id; }); };
-  if (events.reader == std::thread::id() || events.reader == std::this_thread::get_id() || taken() ||
-      id.synchronous || (fcntl(events.descriptor(), F_GETFL) & O_NONBLOCK) != 0) {
+  if (!id.end_waits_until || events.reader == std::thread::id() || events.reader == std::this_thread::get_id() ||
+      taken() || id.synchronous || (fcntl(events.descriptor(), F_GETFL) & O_NONBLOCK) != 0) {
     return;
   }
   if (!Runtime::get().await_acknowledgements(std::chrono::milliseconds(500), taken)) events.reader = {};

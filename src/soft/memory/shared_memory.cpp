@@ -59,10 +59,6 @@ Descriptor create_shared_file(const char* name, std::uint64_t size) {
   return file;
 }
 
-bool forbids_shared_memory(const Error& error) noexcept {
-  return error.native() == EPERM || error.native() == EACCES || error.native() == ENOSYS || error.native() == EFBIG;
-}
-
 void grow_shared_file(const Descriptor& file, std::uint64_t size) {
   // Past this limit the kernel would raise SIGXFSZ.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {

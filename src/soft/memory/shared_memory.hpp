@@ -17,9 +17,6 @@ inline constexpr std::size_t huge_page_size = 2 << 20;
 
 /// A memfd that cannot shrink, so no mapping of it can fault whatever another process does.
 Descriptor create_shared_file(const char* name, std::uint64_t size);
-/// Whether such an error says that this process may have no shared memory, and not just that it is short of
-/// something: a sandbox denies memfd_create, or `ulimit -f` is too low.
-bool forbids_shared_memory(const Error& error) noexcept;
 void grow_shared_file(const Descriptor& file, std::uint64_t size);
 /// After this, only mappings that exist can write to the file.
 void seal_against_writers(const Descriptor& file) noexcept;

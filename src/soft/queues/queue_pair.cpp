@@ -98,14 +98,14 @@ void QueuePair::connect(const rdma::ConnectOptions& options) {
     throw Error(Errc::invalid_state, "connect needs a new queue pair that was made from a resolved link");
   }
   state_ = State::connecting;
-  reactor_->set_timer(connect_timer_, connect_timeout_ = options.timeout);
+  reactor_->set_timer(connect_timer_, connect_timeout_ = at_most_a_year(options.timeout));
   try {
     const rdma::RouteOptions& route = route_options();
     if (route.falls_back || route.listener_wait.count() > 0) {
       redial_ = {{options.private_data.begin(), options.private_data.end()},
                  options.reads_in_flight,
                  route.falls_back && transport == Transport::shm,
-                 Clock::now() + route.listener_wait};
+                 Clock::now() + at_most_a_year(route.listener_wait)};
     }
     dial(options);
   } catch (...) {

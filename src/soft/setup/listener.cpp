@@ -61,7 +61,7 @@ class Acceptor final : public Source {
           answerer_(acceptor.protocol_.answer(std::move(socket), acceptor.listening_, acceptor.options_)),
           refusal_(std::move(refusal)) {
       watch(answerer_->socket(), EPOLLIN);
-      const std::chrono::milliseconds timeout = acceptor.options_.handshake_timeout;
+      const std::chrono::milliseconds timeout = at_most_a_year(acceptor.options_.handshake_timeout);
       reactor_.set_timer(timer_, refusal_ ? std::min(timeout, longest_refusal) : timeout);
     }
     ~Handshake() override { unwatch(); }

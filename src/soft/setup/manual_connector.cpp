@@ -43,7 +43,7 @@ void ManualConnector::begin(const rdma::Endpoint& peer, const rdma::MoveOptions&
 }
 
 void ManualConnector::require_within(std::chrono::milliseconds timeout) noexcept {
-  if (!deadline_.pending()) pair_.reactor().set_timer(deadline_, timeout_ = timeout);
+  if (!deadline_.pending()) pair_.reactor().set_timer(deadline_, timeout_ = at_most_a_year(timeout));
   if (stage_ == Stage::listening) dial(port_->transport.value_or(Transport::shm));
 }
 

@@ -270,20 +270,22 @@ void connect_by_number(Port& port, ibv_qp_type type) {
 }
 
 void destroy_beside_a_reader(const Port& port) {
-  Party party(RDMA_PS_TCP);
-  rdma_cm_id* const id = std::exchange(party.id, nullptr);
-  sockaddr_in address = address_at(port, htons(7001));
-  MUST(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&address), patience_ms));
+  Party server(RDMA_PS_TCP);
+  Party client(RDMA_PS_TCP);
+  client.call(address_at(port, server.listen(port)), "");
+  server.hear();
+  server.accept("");
+  rdma_cm_id* const id = std::exchange(client.id, nullptr);
   std::promise<void> seen;
-  std::jthread reader([&] {
-    party.hear();
-    MUST(rdma_resolve_route(id, patience_ms));
-    if (is_readable(party.channel->fd, patience_ms)) seen.set_value();
+  const std::jthread reader([&] {
+    client.hear();
+    MUST(rdma_disconnect(id));
+    if (is_readable(client.channel->fd, patience_ms)) seen.set_value();
     std::this_thread::sleep_for(std::chrono::milliseconds(5));  // As if it had lost the core.
-    say("a reader beside the destroy", party.hear());
+    say("a reader beside the destroy", client.hear());
   });
   seen.get_future().wait();
-  MUST(rdma_destroy_id(id));
+  rdma_destroy_ep(id);
 }
 
 }  // namespace
