@@ -39,7 +39,8 @@ struct GroupOptions {
   std::string_view interface{};
   /// Without it: `YONDER_TRANSPORT`, or the best one for each pair of ranks.
   std::optional<Transport> transport{};
-  /// For the ranks to come, and for any later operation to move. A `receive` that runs out of it fails alone.
+  /// For the ranks to come, and for any later operation to move that has no deadline of its own. A `receive` that
+  /// runs out of it fails alone.
   std::chrono::milliseconds timeout = std::chrono::minutes(5);
   /// For all of the group's connections, its meeting's too. The group sets the mode, the depths, the sizes, the
   /// private data and `connect_timeout`. A frozen rank is noticed within `keepalive`.

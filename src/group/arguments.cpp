@@ -112,11 +112,13 @@ void Arguments::match(Bytes in, Bytes out) {
   const bool in_place = in.data() == out.data() && collective_.call.kind != Call::Kind::all_to_all;
   // An array that holds the other one as this rank's part overlaps with it there, and nowhere else.
   const auto holds = [&](Bytes array) { return in_place && overlap(array, in); };
-  for (const Bytes from : arrays_in(collective_.input)) {
-    for (const Bytes to : arrays_in(collective_.output)) {
-      const bool harmless = holds(from) && holds(to) &&
-                            (collective_.input.each.empty() || from.data() == in.data()) &&
-                            (collective_.output.each.empty() || to.data() == out.data());
+  const auto is_own = [&](const auto& blocks, const auto& array) {
+    return blocks.each.empty() || &array == &blocks.each[roster_.rank()];
+  };
+  for (const auto& from : arrays_in(collective_.input)) {
+    for (const auto& to : arrays_in(collective_.output)) {
+      const bool harmless =
+          holds(from) && holds(to) && is_own(collective_.input, from) && is_own(collective_.output, to);
       if (overlap(from, to) && !harmless) collective_.overlaps = true;
     }
   }

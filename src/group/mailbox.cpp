@@ -95,14 +95,14 @@ void Mailbox::on_control(Rank from, const Control& control) {
     require(control.number <= peer.weight_sent);
     peer.weight_sent -= control.number;
   } else if (control.kind == Control::Kind::reading) {
-    peer.note_progress();
+    peer.read_at = Clock::now();
   } else {
     SendRequest* send = peer.offered.empty() ? nullptr : &peer.offered.front();
     while (send != nullptr && send->offer != control.number) send = peer.offered.after(*send);
     require(send != nullptr);
     --peer.offers_sent;
     send->complete();
-    peer.note_progress();
+    peer.read_at = Clock::now();
     links_.notify();
   }
 }
@@ -194,13 +194,10 @@ void Mailbox::on_end(Rank peer, const Error& why) noexcept {
   }
 }
 
-const SendRequest* Mailbox::oldest_send() const noexcept {
-  const SendRequest* oldest = nullptr;
-  for (const auto& [rank, peer] : peers_) {
-    const SendRequest* send = peer.oldest_send();
-    if (send != nullptr && (oldest == nullptr || send->started < oldest->started)) oldest = send;
-  }
-  return oldest;
+bool Mailbox::is_moving() const noexcept {
+  return !landing_.empty() || std::ranges::any_of(peers_, [](const auto& entry) {
+    return !entry.second.offered.empty() || !entry.second.unsent.empty();
+  });
 }
 
 void Mailbox::cancel_waiting(const Error& why) noexcept {

@@ -22,13 +22,20 @@ class Mailbox {
   /// No more will come from the peer.
   void on_end(Rank peer, const Error& why) noexcept;
 
-  /// The oldest of each, or null.
-  [[nodiscard]] const SendRequest* oldest_send() const noexcept;
-  [[nodiscard]] ReceiveRequest* oldest_receive() const noexcept {
-    return waiting_.empty() ? nullptr : &waiting_.front();
+  /// Calls `look` with each send, and then with each receive that no message has matched, and the time since which
+  /// it has not moved. That may end a receive, and nothing else.
+  template <class Look>
+  void for_each_waiting(Look look) {
+    for (auto& [rank, peer] : peers_) {
+      const Clock::time_point read_at = peer.read_at;
+      for (List<SendRequest>* sends : {&peer.offered, &peer.unsent})
+        sends->for_each([&](SendRequest& send) { look(send, std::max(send.started, read_at)); });
+    }
+    waiting_.for_each([&](ReceiveRequest& receive) { look(receive, receive.started); });
   }
+  [[nodiscard]] bool has_waiting_receive() const noexcept { return !waiting_.empty(); }
   /// Whether a message is on its way out or in.
-  [[nodiscard]] bool is_moving() const noexcept { return !landing_.empty() || oldest_send() != nullptr; }
+  [[nodiscard]] bool is_moving() const noexcept;
   /// Fails the receives that no message has matched.
   void cancel_waiting(const Error& why) noexcept;
   void fail_all(const Error& why) noexcept;
@@ -53,16 +60,9 @@ class Mailbox {
   };
 
   struct Peer {
-    [[nodiscard]] SendRequest* oldest_send() const noexcept {
-      return !offered.empty() ? &offered.front() : !unsent.empty() ? &unsent.front() : nullptr;
-    }
-    /// It is reading, so the time of the sends that wait for it starts anew.
-    void note_progress() const noexcept {
-      if (SendRequest* send = oldest_send()) send->started = Clock::now();
-    }
-
     List<SendRequest> unsent;
     List<SendRequest> offered;
+    Clock::time_point read_at;  ///< When it last said that it had read some of an offer.
     std::uint64_t weight_sent = 0;
     std::uint64_t last_offer = 0;
     std::size_t offers_sent = 0;
@@ -72,6 +72,9 @@ class Mailbox {
     Background sender;
   };
 
+  [[nodiscard]] ReceiveRequest* oldest_receive() const noexcept {
+    return waiting_.empty() ? nullptr : &waiting_.front();
+  }
   Task<> send_all(Rank to);
   Task<> offer(Peer& peer, SendRequest& send);
   /// Connects to a rank that could satisfy the receive, since the connection shows whether it lives.

@@ -112,7 +112,7 @@ void State::watch() {
 
 Task<> State::watch_operations() {
   try {
-    while (!collectives_.empty() || mailbox.is_moving() || mailbox.oldest_receive() != nullptr) {
+    while (!collectives_.empty() || mailbox.is_moving() || mailbox.has_waiting_receive()) {
       watchdog_is_quick_ = !collectives_.empty() || death_;
       co_await loop.context().sleep(
           std::clamp(settings.timeout / 8, 1ms, watchdog_is_quick_ ? quick_tick : slow_tick));
@@ -131,18 +131,22 @@ void State::check(Clock::time_point now) {
         request.describe(), meeting::name_time(settings.timeout));
   };
   const Clock::duration stalled = position() ? stall_.look(*position(), exchange_->call(), now) : 0s;
-  const SendRequest* send = mailbox.oldest_send();
-  const ReceiveRequest* receive = mailbox.oldest_receive();
-  const Clock::duration unsent = send != nullptr ? now - send->started : 0s;
-  const Clock::duration unreceived = receive != nullptr ? now - receive->started : 0s;
-  if (death_ && std::min(now - death_noticed_, std::max({stalled, unsent, unreceived})) >= time_after_death)
-    return fail(*death_, *death_);
-  if (stalled >= settings.timeout) return fail(overdue(collectives_.front()));
-  if (unsent >= settings.timeout) return fail(overdue(*send));
-  while (ReceiveRequest* oldest = mailbox.oldest_receive()) {
-    if (now - oldest->started < settings.timeout) break;
-    oldest->abort(overdue(*oldest));
-  }
+  const auto is_late = [&](const Request& request, Clock::duration idle) {
+    return idle >= settings.timeout && !request.has_deadline();
+  };
+  Clock::duration longest = stalled;
+  const Request* late = position() && is_late(collectives_.front(), stalled) ? &collectives_.front() : nullptr;
+  mailbox.for_each_waiting([&]<class Kind>(Kind& request, Clock::time_point since) {
+    longest = std::max(longest, now - since);
+    if (!is_late(request, now - since)) return;
+    if constexpr (std::is_same_v<Kind, ReceiveRequest>) {
+      if (!death_) request.abort(overdue(request));
+    } else if (late == nullptr) {
+      late = &request;
+    }
+  });
+  if (death_ && std::min(now - death_noticed_, longest) >= time_after_death) return fail(*death_, *death_);
+  if (late != nullptr) fail(overdue(*late));
 }
 
 /// Ranks in different collectives may wait for each other without sending a byte, so the calls are compared here

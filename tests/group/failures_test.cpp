@@ -145,6 +145,28 @@ TEST_P(Groups, ARankThatDoesNotCallIsNamedByRanksThatWaitForOthers) {
   });
 }
 
+TEST_P(Groups, ACallsOwnDeadlineTakesThePlaceOfTheTimeout) {
+  play_ranks(2, GetParam(), [](Context& context, Group& group) {
+    std::vector<int> data(100'000);
+    std::vector<int> room(1);
+    if (group.rank() == 1) {
+      sleep_until("long overdue");
+      group.barrier().wait();
+      group.receive(data, 0).wait();
+      return group.send(room, 0).wait();
+    }
+    group.set_timeout(1ms);
+    Results results;
+    results.start(group.barrier().within(1h));
+    results.start(group.send(data, 1).within(1h));
+    results.start(group.receive(room, 1).within(1h));
+    context.sleep(50ms).wait();
+    announce("long overdue");
+    while (!results.all_ended()) context.sleep(1ms).wait();
+    EXPECT_EQ(results.count(Errc::ok), 3U);
+  });
+}
+
 TEST_P(Groups, ADeadlineFailsTheGroupOnEveryRankAndFreesTheMemory) {
   play_ranks(2, GetParam(), [](Context& context, Group& group) {
     auto data = std::make_unique<std::vector<int>>(100'000);

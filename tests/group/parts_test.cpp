@@ -2,6 +2,7 @@
 #include <cstring>
 #include <limits>
 
+#include "group/arguments.hpp"
 #include "group/reducer.hpp"
 #include "meeting/launcher.hpp"
 #include "unit/seeded.hpp"
@@ -18,6 +19,23 @@ T reduced(T left, T right, Reduction reduction) {
   const auto bytes = [](T& value) { return reinterpret_cast<std::byte*>(&value); };
   reducer.pass(bytes(left), bytes(left), bytes(right), 1, true, true);
   return left;
+}
+
+TEST(Arguments, AreInPlaceOnlyIfNoOtherRanksPartIsTheOutputToo) {
+  const group::Roster roster({{"", 0, 0, "one"}, {"", 0, 0, "other"}}, 0);
+  std::vector<int> own(4);
+  std::vector<int> other(4);
+  const auto overlaps = [&](std::vector<int>& second) {
+    group::Collective collective;
+    group::Arguments arguments(collective, roster, group::Call::Kind::reduce_scatter);
+    const std::array<ConstArray, 2> parts{own, second};
+    arguments.inputs(std::span<const ConstArray>(parts));
+    arguments.output(own);
+    arguments.finish_scattering();
+    return collective.overlaps;
+  };
+  EXPECT_FALSE(overlaps(other));
+  EXPECT_TRUE(overlaps(own));
 }
 
 TEST(Kernels, DoWhatTheirNamesSay) {

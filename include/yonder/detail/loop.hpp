@@ -19,6 +19,8 @@ class Work {
   Work& operator=(const Work&) = delete;
   virtual ~Work() = default;
 
+  [[nodiscard]] bool has_deadline() const noexcept;
+
  protected:
   /// `value` points to the operation's T, which lives as long as this does.
   void succeed(void* value = nullptr) noexcept;

@@ -15,6 +15,7 @@ class WorkState final : public OperationState, private Dependent {
     Dependent::unlink();
     finish();
   }
+  [[nodiscard]] bool has_deadline() const noexcept { return timeout_.has_value(); }
   void interrupt(Interruption why) noexcept override { stop(error_for(why)); }
 
  private:
@@ -58,6 +59,8 @@ class Soon final : public Runnable {
 };
 
 }  // namespace
+
+bool Work::has_deadline() const noexcept { return state_->has_deadline(); }
 
 void Work::succeed(void* value) noexcept {
   state_->value = value;
