@@ -41,7 +41,7 @@ def test_pytorchs_own_tests_pass():
 
 
 def test_what_they_leave_out():
-    assert succeed(sys.executable, HERE / "torch_cases.py").endswith("11 passed\n")
+    assert succeed(sys.executable, HERE / "torch_cases.py").endswith("14 passed\n")
 
 
 def test_the_example_trains_under_torchrun():

@@ -67,6 +67,8 @@ def unequal_parts_old_names_and_short_forms(rank, store):
     rows = torch.zeros(2 + 2 * rank, 2)
     dist.all_to_all_single(rows, torch.arange(6.0).reshape(3, 2) + 10 * rank, [rank + 1] * 2, [1, 2])
     assert rows[:, 0].tolist() == [[0, 10], [2, 4, 12, 14]][rank]
+    dist.all_to_all_single(rows, torch.ones(3, 2), torch.tensor([rank + 1] * 2), torch.tensor([1, 2]).numpy())
+    assert rows.eq(1).all()
     group._allgather_base(both := torch.zeros(2), torch.tensor([rank + 1.0])).wait()
     group._reduce_scatter_base(own := torch.zeros(1), both).wait()
     group.allreduce(own).wait()
@@ -135,6 +137,22 @@ def messages_outlive_their_handles_and_tell_their_source(rank, store):
     future = dist.irecv(inbox, 1 - rank).get_future()
     dist.send(torch.ones(5000), 1 - rank)
     assert future.wait()[0][0] == 1
+
+
+@case()
+def a_key_among_the_options_covers_later_groups(rank, store):
+    if rank == 0:
+        with open(key := f"{store.path}.key", "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write("a" * 64)
+        store.set("key", key)
+    key = store.get("key").decode()
+    dist.barrier(dist.new_group(pg_options={"key_file": key}))
+    dist.barrier(dist.new_group())
+    dist.barrier()
+    if rank == 0:
+        os.remove(key)
+        with pytest.raises(RuntimeError, match="cannot use the key file"):
+            dist.new_group(timeout=timedelta(seconds=1))
 
 
 @case()

@@ -2,10 +2,11 @@
 
 import atexit
 import contextlib
+import operator
 import os
 import time
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import torch
 import torch.distributed as dist
@@ -78,10 +79,21 @@ def _all_dense(tensors: Tensors, copies: Copies | None = None) -> Tensors:
 class Member:
     """One rank of a process group. Its public methods have the names and the arguments of PyTorch's."""
 
+    _inherited: ClassVar[dict[str, object]] = {}
+    """PyTorch gives a subgroup none of its parent's options, and it must not go without the key."""
+
     def __init__(self, store: c10d.Store, rank: int, size: int, timeout: timedelta, given: object) -> None:
         if not isinstance(given, dict | None):
             raise TypeError(f"yonder's pg_options are a dict of yonder.GroupOptions, not {given!r}")
-        options = {"timeout": timeout.total_seconds(), **(given or {}), "rank": rank, "size": size}
+        options = {
+            "timeout": timeout.total_seconds(),
+            **self._inherited,
+            **(given or {}),
+            "rank": rank,
+            "size": size,
+        }
+        if options.get("key_file") is not None:
+            self._inherited.setdefault("key_file", options["key_file"])
         if not os.environ.get("YONDER_INTERFACE"):
             options.setdefault("interface", os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0])
         with torch_errors():
@@ -242,7 +254,8 @@ class Member:
             [self._calls.all_to_all(_dense(source), _dense(output, copies), *sizes)], opts, [output], copies
         )
 
-    def _sizes(self, tensor: Tensor, rows: list[int]) -> list[int] | None:
+    def _sizes(self, tensor: Tensor, given: list[int]) -> list[int] | None:
+        rows = [operator.index(count) for count in given]  # They may be an array or a tensor.
         if not rows and len(tensor) % self._calls.size != 0:
             raise RuntimeError(f"yonder: {len(tensor)} rows do not make {self._calls.size} equal parts")
         return [count * tensor.shape[1:].numel() for count in rows] if rows else None

@@ -66,7 +66,7 @@ class Work(dist.Work):
 
     def settle(self, seconds: float = math.inf) -> bool:
         """Gives whether it has ended within that time. If so, its futures are told."""
-        if not self._ended:
+        if not self._ended or self._futures:
             try:
                 self.finish(seconds)
             finally:
@@ -119,7 +119,7 @@ class Work(dist.Work):
             future.set_result(None)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if not self._ended and not self.settle(timeout.total_seconds() if timeout else math.inf):
+        if not self.settle(timeout.total_seconds() if timeout else math.inf):
             raise dist.DistBackendError(f"yonder: the operation has not ended within the timeout of {timeout}")
         if self._error is not None:
             raise self._error
