@@ -200,6 +200,7 @@ void Pin::take_storage(nb::handle tensor, bool is_complex) {
   static const nb::handle data_ptr = interned("data_ptr");
   static const nb::handle nbytes = interned("nbytes");
   static const nb::handle is_conj = interned("is_conj");
+  static const nb::handle is_neg = interned("is_neg");
   if (!nb::hasattr(tensor.type(), untyped_storage)) return;
   storage_ = call_method(tensor, untyped_storage);
   const auto start = nb::cast<std::uint64_t>(call_method(storage_, data_ptr));
@@ -208,6 +209,9 @@ void Pin::take_storage(nb::handle tensor, bool is_complex) {
     refuse(tensor, "has no memory of its own, or its storage has shrunk; pass a dense tensor on the CPU");
   if (is_complex && nb::cast<bool>(call_method(tensor, is_conj)))
     refuse(tensor, "is a conjugate view, whose memory holds other values; use tensor.resolve_conj()");
+  // Such a view is the imaginary part of a conjugate one, so it is strided unless it has one element.
+  if (bytes_.size() <= sizeof(double) && nb::cast<bool>(call_method(tensor, is_neg)))
+    refuse(tensor, "is a negated view, whose memory holds other values; use tensor.resolve_neg()");
 }
 
 }  // namespace yonder::python

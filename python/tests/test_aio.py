@@ -225,3 +225,18 @@ async def test_the_loop_serves_a_listener_that_nobody_waits_on(spawn, address):
         child = spawn("yonder.connect(address).send(b'early')", listener.address)
         await asyncio.to_thread(child.finish)
         assert await (await listener.accept()).receive() == b"early"
+
+
+@in_a_loop
+async def test_a_context_ends_when_nothing_refers_to_it_though_its_loop_goes_on(address):
+    async def use_one():
+        aio.Context().listen(address).close()
+        gc.collect()
+        for _ in range(3):
+            await asyncio.sleep(0)
+        return len(os.listdir("/proc/self/fd"))
+
+    first = await use_one()
+    for _ in range(20):
+        last = await use_one()
+    assert last <= first

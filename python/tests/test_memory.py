@@ -5,6 +5,8 @@ import ctypes
 import gc
 import mmap
 import os
+import subprocess
+import sys
 import tempfile
 import weakref
 
@@ -122,6 +124,7 @@ def test_unusable_tensors_are_refused_with_the_remedy(pair, torch):
     refuses(pair, torch.zeros(2, 3).t(), r"\.contiguous\(\)")
     refuses(pair, torch.zeros(1).expand(5), r"\.contiguous\(\)")
     refuses(pair, torch.zeros(4, dtype=torch.complex64).conj(), "resolve_conj")
+    refuses(pair, torch.tensor([1 + 2j]).conj().imag, "resolve_neg")
     refuses(pair, torch.zeros(4, device="meta"), "dense tensor on the CPU")
     refuses(pair, torch.zeros(4).to_sparse(), "dense tensor on the CPU")
     shrunk = torch.zeros(1000)[10:]
@@ -152,6 +155,19 @@ def test_a_granted_tensor_keeps_its_storage_in_place(pair, torch):
     weight.data = torch.zeros(1)
     near.read(out := torch.zeros(8), grant.remote[-32:])
     assert out.tolist() == [1] * 8
+
+
+def test_without_numpy_a_tensor_that_could_move_is_not_opened_to_peers():
+    program = """if True:
+        import sys
+        sys.modules["numpy"] = None
+        import torch, yonder
+        yonder.share(yonder.empty(4, torch.float32), yonder.Access.READ)
+        print("in the pool")
+        yonder.share(torch.ones(4), yonder.Access.READ)
+        """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "in the pool\n" and "install NumPy" in done.stderr, done.stderr
 
 
 def test_a_call_lets_go_of_its_memory_even_if_its_exception_is_kept(pair):

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
+import os
 import weakref
+from collections.abc import Iterable
 from typing import TypeVar
 
 from . import _core
@@ -18,19 +21,35 @@ def _wake(future: "asyncio.Future[None]") -> None:
         future.set_result(None)
 
 
+def _poll_if_alive(runner: "weakref.ref[Runner]", loop: asyncio.AbstractEventLoop) -> None:
+    if alive := runner():
+        alive._poll(loop)
+
+
+def _leave_loops(context: _core.Context, loops: Iterable[asyncio.AbstractEventLoop], process: int) -> None:
+    """The context's descriptor stays open until each loop has forgotten it."""
+    if os.getpid() != process:
+        return
+    for loop in loops:
+        with contextlib.suppress(RuntimeError):  # It is closed.
+            loop.call_soon_threadsafe(lambda each: each.remove_reader(context.descriptor()), loop)
+
+
 class Runner:
     def __init__(self, context: _core.Context) -> None:
         self._context = context
         self._loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
         self._waiting: dict[int, asyncio.Future[None]] = {}
         self._budget = _BUDGET
+        self._reader = functools.partial(_poll_if_alive, weakref.ref(self))
+        weakref.finalize(self, _leave_loops, context, self._loops, os.getpid()).atexit = False
 
     def join_loop(self) -> asyncio.AbstractEventLoop:
-        """Any loop that uses the context runs it, until that loop is closed."""
+        """Any loop that uses the context runs it, until that loop is closed or nothing refers to this."""
         loop = asyncio.get_running_loop()
         if loop not in self._loops:
             self._context.check_process()
-            loop.add_reader(self._context.descriptor(), self._poll, loop)
+            loop.add_reader(self._context.descriptor(), self._reader, loop)
             self._loops.add(loop)
         return loop
 
@@ -66,7 +85,7 @@ class Runner:
         # asyncio has no public way to ask. Any other loop is taken to be busy.
         try:
             ready = loop._ready  # type: ignore[attr-defined]
-            return not ready or (len(ready) == 1 and ready[0]._callback == self._poll)
+            return not ready or (len(ready) == 1 and ready[0]._callback is self._reader)
         except AttributeError:
             return False
 
