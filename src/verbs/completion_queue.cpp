@@ -242,7 +242,7 @@ bool CompletionQueue::grow(std::uint32_t depth) noexcept {
   const auto lock = engine_->lock();
   if (broken_) return false;
   const auto size = static_cast<int>(depth * nic().traits.expansion);
-  if (size > queue_->cqe && ibv_resize_cq(queue_, size) != 0) return false;
+  if (size > queue_->cqe && (nic().traits.faults.resizing || ibv_resize_cq(queue_, size) != 0)) return false;
   depth_ = std::max(depth_, depth);
   return true;
 }

@@ -14,6 +14,9 @@ namespace {
 constexpr std::uint32_t rxe_vendor = 0xffffff;
 constexpr std::uint32_t siw_vendor = 0x626d74;
 constexpr std::uint32_t mellanox_vendor = 0x02c9;
+constexpr std::uint32_t broadcom_vendor = 0x14e4;
+constexpr std::uint32_t intel_vendor = 0x8086;
+constexpr std::uint32_t huawei_vendor = 0x19e5;
 /// mlx5's send queue has 2 MiB, of which a request with up to four pieces takes 256 bytes. Older kernels report a
 /// depth as if it took 64 (mlx5_calc_sq_size in rdma-core's providers/mlx5/verbs.c).
 constexpr std::uint32_t deepest_on_mlx5 = 8192;
@@ -32,6 +35,16 @@ std::uint8_t read_depth(int value) { return static_cast<std::uint8_t>(std::min(c
 /// The PCI ids of Connect-IB, ConnectX-4 and later, and then of BlueField. Those of mlx4 and mthca lie outside.
 bool is_mlx5_part(std::uint32_t part) { return (part >= 0x1011 && part < 0x2000) || part >= 0xa2d2; }
 
+Provider provider_of(const ibv_device_attr& found) {
+  switch (found.vendor_id) {
+    case mellanox_vendor: return is_mlx5_part(found.vendor_part_id) ? Provider::mlx5 : Provider::other;
+    case broadcom_vendor: return Provider::bnxt_re;
+    case intel_vendor: return Provider::irdma;
+    case huawei_vendor: return Provider::hns;
+    default: return Provider::other;
+  }
+}
+
 /// bnxt_re claims type 2 windows, but its provider cannot allocate one.
 bool has_windows(ibv_context* context, const ibv_device_attr& found) {
   if ((found.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) == 0) return false;
@@ -46,11 +59,12 @@ Traits traits_of(ibv_context* context, const ibv_device_attr& found) {
   traits.iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
   traits.siw = found.vendor_id == siw_vendor;
   traits.rxe = found.vendor_id == rxe_vendor;
-  traits.mlx5 = found.vendor_id == mellanox_vendor && is_mlx5_part(found.vendor_part_id);
+  traits.mlx5 = provider_of(found) == Provider::mlx5;
+  traits.faults = faults_of(provider_of(found), loaded_release());
   traits.vague_failures = traits.siw || traits.rxe;
   traits.split_reads = count(found.max_sge_rd) < std::min(count(found.max_sge), longest_split_list);
   traits.writable_sinks = traits.iwarp && !traits.siw;
-  traits.windows = has_windows(context, found);
+  traits.windows = !traits.faults.windows && has_windows(context, found);
   traits.windows_check_bounds = traits.windows && !traits.rxe;
   traits.expansion = traits.split_reads ? longest_split_list : (traits.iwarp ? 2 : 1);
   traits.reads_out = read_depth(found.max_qp_init_rd_atom);
@@ -67,15 +81,16 @@ std::string driver_of(const ibv_device& native) {
 rdma::DeviceLimits limits_of(const Traits& traits, const ibv_device_attr& found) {
   const std::uint32_t list = traits.split_reads ? longest_split_list : count(found.max_sge_rd);
   const std::uint32_t depth = count(found.max_qp_wr) / traits.expansion;
-  return {.queue_depth = traits.mlx5 ? std::min(depth, deepest_on_mlx5) : depth,
-          .completion_depth = count(found.max_cqe) / traits.expansion,
-          .list_length = std::min({count(found.max_sge), list, longest_list}),
-          .reads_in_flight = std::min(traits.reads_out, traits.reads_in),
-          .queue_pairs = count(found.max_qp),
-          .regions = count(found.max_mr),
-          .region_size = found.max_mr_size,
-          .request_size = std::uint32_t{1} << 31,  // The most that InfiniBand allows; a port may lower it.
-          .shared_receive_depth = found.max_srq > 0 ? count(found.max_srq_wr) : 0};
+  return {
+      .queue_depth = traits.mlx5 ? std::min(depth, deepest_on_mlx5) : depth,
+      .completion_depth = count(found.max_cqe) / traits.expansion,
+      .list_length = std::min({count(found.max_sge), list, longest_list}),
+      .reads_in_flight = std::min(traits.reads_out, traits.reads_in),
+      .queue_pairs = count(found.max_qp),
+      .regions = count(found.max_mr),
+      .region_size = found.max_mr_size,
+      .request_size = std::uint32_t{1} << 31,  // The most that InfiniBand allows; a port may lower it.
+      .shared_receive_depth = found.max_srq > 0 && !traits.faults.shared_receives ? count(found.max_srq_wr) : 0};
 }
 
 void leave_event(void* context, ibv_event_type event) noexcept {
@@ -96,12 +111,13 @@ Device::Device(ibv_device* native)
   traits = traits_of(context(), found);
   attributes.driver = traits.rxe ? "rxe" : (traits.siw ? "siw" : driver_of(*native));
   attributes.limits = limits_of(traits, found);
+  if (traits.faults.atomics) found.atomic_cap = IBV_ATOMIC_NONE;
   attributes.capabilities = {.atomics = found.atomic_cap != IBV_ATOMIC_NONE,
                              .host_atomics = found.atomic_cap == IBV_ATOMIC_GLOB,
                              .private_grants = traits.windows_check_bounds};
   attributes.features = {.by_hand = !traits.iwarp,
                          .multicast = !traits.iwarp && found.max_mcast_grp > 0,
-                         .immediate_data = !traits.iwarp,
+                         .immediate_data = !traits.iwarp && !traits.faults.immediate_data,
                          .shared_receives = attributes.limits.shared_receive_depth > 0};
   for (unsigned number = 1; number <= port_count_; ++number) {
     ibv_port_attr port{};

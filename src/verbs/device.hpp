@@ -11,6 +11,7 @@
 #include "base/descriptor.hpp"
 #include "device/interface.hpp"
 #include "verbs/handles.hpp"
+#include "verbs/provider_faults.hpp"
 
 namespace yonder::verbs {
 
@@ -41,6 +42,7 @@ struct Traits {
   std::uint32_t expansion = 1;  ///< The most work requests, and so completions, that one request turns into.
   std::uint8_t reads_out = 0;
   std::uint8_t reads_in = 0;
+  ProviderFaults faults{};
 };
 
 /// The context of a native queue pair, shared receive queue or completion queue. Any thread may read a device's

@@ -15,7 +15,7 @@ namespace {
 /// mlx5 delivers a small message inside its completion, and ibv_poll_cq then copies it to the receive's address
 /// with no look at the key (copy_to_scat in rdma-core's providers/mlx5/qp.c). That would write to revoked memory,
 /// or take a region's chosen address for a pointer. Only the provider's own call can turn it off.
-ibv_qp* create_queue_pair(ProtectionDomain& domain, ibv_qp_init_attr attributes) noexcept {
+ibv_qp* create_queue_pair(ProtectionDomain& domain, ibv_qp_init_attr& attributes) noexcept {
 #if __has_include(<infiniband/mlx5dv.h>)
   // libibverbs has loaded the provider, and other hosts need not have it.
   const Handle<void, dlclose> provider(domain.nic().traits.mlx5 ? dlopen("libmlx5.so.1", RTLD_NOW | RTLD_NOLOAD)
@@ -56,12 +56,15 @@ void NativePair::create(rdma::QueuePairType type, rdma::QueueLimits& limits) {
   };
 
   // Verbs has no query for the inline limit, and some devices round a wish up unchecked.
-  for (limits.inline_size = std::min(limits.inline_size, longest_inline);; limits.inline_size /= 2) {
+  for (limits.inline_size = std::min(limits.inline_size, nic.traits.faults.most_inlined.value_or(longest_inline));;
+       limits.inline_size /= 2) {
     if (succeeds_with({.max_send_wr = limits.send_depth * nic.traits.expansion,
                        .max_recv_wr = limits.receive_depth,
                        .max_send_sge = std::max(limits.send_list_length, 1U),
                        .max_recv_sge = limits.receive_list_length,
                        .max_inline_data = limits.inline_size})) {
+      // hns lowers it, and succeeds (set_ext_sge_param in rdma-core's providers/hns/hns_roce_u_verbs.c).
+      limits.inline_size = std::min(limits.inline_size, attributes.cap.max_inline_data);
       return;
     }
     if (limits.inline_size == 0) break;

@@ -213,7 +213,7 @@ Errc SendQueue::extend(ibv_send_wr& native, const rdma::SendRequest& request, st
   if (!send && request.opcode != Opcode::write)
     return reliable && !request.immediate ? Errc::ok : Errc::invalid_argument;
   if (request.immediate) {
-    if (traits_.iwarp) return Errc::unsupported;
+    if (traits_.iwarp || traits_.faults.immediate_data) return Errc::unsupported;
     native.opcode = send ? IBV_WR_SEND_WITH_IMM : IBV_WR_RDMA_WRITE_WITH_IMM;
     native.imm_data = htobe32(*request.immediate);
   }

@@ -7,7 +7,7 @@ if(NOT YONDER_VERBS)
 endif()
 
 set(sources gid.cpp addressing.cpp loopback.cpp handshake.cpp memory.cpp requests.cpp by_hand.cpp events.cpp
-  data_path.cpp recent_keys.cpp profiled.cpp)
+  data_path.cpp recent_keys.cpp provider_faults.cpp profiled.cpp)
 yonder_add_test(verbs_test PRIVATE_API SOURCES ${sources} LIBRARIES yonder_test_support yonder_test_allocations)
 yonder_compile_together(verbs_test ${sources})
 # The tests that need a device are run by lab/run.

@@ -101,6 +101,11 @@ class irdma_iwarp(OnProfile, Isolated):
 class bnxt_re(OnProfile, Isolated):
     skipped = NO_WINDOWS
 
+    def test_yonder_check_with_no_inline_data(self):
+        done, lines = check_on("no_inlining")
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assertEqual(named(lines, "skipped"), self.skipped)
+
 
 class cxgb4(OnProfile, Isolated):
     left_out = ALLOCATES

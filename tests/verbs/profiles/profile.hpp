@@ -34,6 +34,9 @@ struct Profile {
   bool mlx5 = false;
   bool cxgb4 = false;
 
+  /// It grants no inline data, whatever is asked for. hns lowers the wish like that, though not so far.
+  bool inlines_nothing = false;
+
   // No driver does these. They are for `yonder check` to catch.
   bool shortens_writes = false;
   bool keeps_keys = false;
@@ -121,6 +124,7 @@ inline constexpr std::array all{mlx5,
                                 with(irdma_roce, "irdma_iwarp", &Profile::iwarp),
                                 bnxt_re,
                                 cxgb4,
+                                with(bnxt_re, "no_inlining", &Profile::inlines_nothing),
                                 with(bnxt_re, "short_writes", &Profile::shortens_writes),
                                 with(bnxt_re, "lasting_keys", &Profile::keeps_keys)};
 

@@ -36,7 +36,8 @@ bool fits_on_mlx5(const ibv_qp_cap& wanted) {
 
 ibv_qp* create(ibv_pd* domain, ibv_qp_init_attr* attributes) {
   const Profile& nic = profile();
-  const ibv_qp_cap wanted = attributes->cap;
+  ibv_qp_cap wanted = attributes->cap;
+  if (nic.inlines_nothing) wanted.max_inline_data = 0;
   const ibv_qp_type type = attributes->qp_type;
   const bool known = type == IBV_QPT_RC || (type == IBV_QPT_UD && !nic.iwarp) || nic.mlx5;
   const auto at_most = [](std::uint32_t value, int most) { return value <= static_cast<std::uint32_t>(most); };
