@@ -240,3 +240,21 @@ async def test_a_context_ends_when_nothing_refers_to_it_though_its_loop_goes_on(
     for _ in range(20):
         last = await use_one()
     assert last <= first
+
+
+@in_a_loop
+async def test_a_waiting_task_keeps_its_own_context(address):
+    async def greet_one():
+        with aio.Context().listen(address) as listener:
+            listening.set_result(listener.address)
+            async with await listener.accept() as peer:
+                await peer.send(b"hello")
+        served.set()
+
+    listening, served = asyncio.get_running_loop().create_future(), asyncio.Event()
+    asyncio.create_task(greet_one())
+    found = await listening
+    gc.collect()
+    async with aio.connect(found) as peer:
+        assert await peer.receive() == b"hello"
+    await served.wait()

@@ -146,7 +146,9 @@ def a_key_among_the_options_covers_later_groups(rank, store):
             file.write("a" * 64)
         store.set("key", key)
     key = store.get("key").decode()
-    dist.barrier(dist.new_group(pg_options={"key_file": key}))
+    dist.destroy_process_group()
+    again = dist.PrefixStore("again", store)
+    dist.init_process_group("yonder", store=again, rank=rank, world_size=2, pg_options={"key_file": key})
     dist.barrier(dist.new_group())
     dist.barrier()
     if rank == 0:

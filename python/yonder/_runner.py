@@ -21,7 +21,8 @@ def _wake(future: "asyncio.Future[None]") -> None:
         future.set_result(None)
 
 
-def _poll_if_alive(runner: "weakref.ref[Runner]", loop: asyncio.AbstractEventLoop) -> None:
+def _poll_if_alive(runner: "weakref.ref[Runner]", _waiting: object, loop: asyncio.AbstractEventLoop) -> None:
+    """Through `_waiting` the loop keeps the tasks that wait, and they keep the runner."""
     if alive := runner():
         alive._poll(loop)
 
@@ -41,7 +42,7 @@ class Runner:
         self._loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
         self._waiting: dict[int, asyncio.Future[None]] = {}
         self._budget = _BUDGET
-        self._reader = functools.partial(_poll_if_alive, weakref.ref(self))
+        self._reader = functools.partial(_poll_if_alive, weakref.ref(self), self._waiting)
         weakref.finalize(self, _leave_loops, context, self._loops, os.getpid()).atexit = False
 
     def join_loop(self) -> asyncio.AbstractEventLoop:

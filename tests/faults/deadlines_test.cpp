@@ -330,9 +330,7 @@ TEST_P(Deadlines, StopTheConnectionIfThePoolHasNoRoomForTheCopy) {
       [](End& client) {
         const Remote remote = client.offered();
         Lent source(client, 20 * mib);
-        std::vector<Buffer> rest;
-        while (ending_of([&] { return rest.emplace_back(client.context.allocate(mib)); }).code() == Errc::ok)
-          continue;
+        const std::vector<Buffer> rest = client.fill_pool();
         freeze("server");
         const Error error = expect_error(client.peer.write(source.buffer, remote, bytes_of("notice")).within(20ms),
                                          Errc::timed_out);
@@ -340,6 +338,21 @@ TEST_P(Deadlines, StopTheConnectionIfThePoolHasNoRoomForTheCopy) {
         expect_mentions(error.what(), "max_pool_bytes");
         EXPECT_EQ(client.peer.state(), State::error);
         thaw("server");
+      });
+}
+
+TEST_P(Deadlines, LeaveAFetchedMessageForTheNextReceiveThoughThePoolIsFull) {
+  settings.domain.max_pool_bytes = 32 * mib;
+  settings.client.max_held_bytes = 0;
+  run([](End& server) { server.peer.send(owned_by_a_peer(server, 4 * mib)).wait(); },
+      [](End& client) {
+        const Buffer room = client.zeros(4 * mib);
+        const std::vector<Buffer> rest = client.fill_pool();
+        client.serve_until([&] { return client.peer.statistics().receive_queue == 1; });
+        freeze("server");
+        cut_short(client, Cut::deadline, client.peer.receive_into(room));
+        thaw("server");
+        EXPECT_EQ(client.peer.receive_into(room).wait(), 4 * mib);
       });
 }
 

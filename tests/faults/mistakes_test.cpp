@@ -11,6 +11,7 @@ namespace {
 
 YONDER_TEST_GROUP(Mistakes, Pair, on_every_transport());
 YONDER_TEST_GROUP(Stalls, Pair, on({Transport::iwarp}));
+YONDER_TEST_GROUP(FullPools, Pair, on({Transport::shm}));
 YONDER_TEST_GROUP(LongLists, Pair, on({Transport::shm}));
 
 void expect_every_call_flushed(End& end, const Remote& remote, std::string_view cause) {
@@ -124,6 +125,24 @@ TEST_P(Stalls, OfALandingMessageEachGetTheirOwnGrace) {
         Results sends;
         for (int i = 0; i < 2; ++i) sends.start(client.peer.send(client.zeros(large_message)));
         client.serve_until(sends);
+      });
+}
+
+TEST_P(FullPools, HoldUpASendToAnEndThatIsNotReceivingOnlyWhileTheyAreFull) {
+  settings.domain.max_pool_bytes = 32 * mib;
+  run(
+      [](End& server) {
+        std::vector<Buffer> rest = server.fill_pool();
+        server.tell("full");
+        server.serve_until([&] { return server.peer.statistics().receive_queue == 1; });
+        server.context.sleep(20ms).wait();
+        rest.clear();
+        server.serve_until("sent");
+      },
+      [](End& client) {
+        client.serve_until("full");
+        client.peer.send(client.zeros(mib)).wait();
+        client.tell("sent");
       });
 }
 

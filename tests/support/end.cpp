@@ -44,6 +44,12 @@ Buffer End::pattern(std::size_t size, std::size_t seed) {
   return buffer;
 }
 
+std::vector<Buffer> End::fill_pool() {
+  std::vector<Buffer> all;
+  while (ending_of([&] { return all.emplace_back(context.allocate(mib)); }).code() == Errc::ok) continue;
+  return all;
+}
+
 Grant& End::offer(const Buffer& buffer, Access access) {
   Grant& grant = grants.emplace_back(peer.grant(buffer, access).wait());
   provoke(grant.remote().encode());

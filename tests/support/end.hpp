@@ -49,6 +49,8 @@ class End {
   Buffer zeros(std::size_t size) { return zeros(size, memory); }
   Buffer zeros(std::size_t size, Memory kind);
   Buffer pattern(std::size_t size, std::size_t seed);
+  /// Takes all that `max_pool_bytes` allows, in buffers of 1 MiB.
+  std::vector<Buffer> fill_pool();
 
   /// Grants the buffer to the peer and sends it the descriptor, which it gets from `offered`.
   Grant& offer(const Buffer& buffer, Access access = all_rights);

@@ -80,11 +80,13 @@ class Member:
     """One rank of a process group. Its public methods have the names and the arguments of PyTorch's."""
 
     _inherited: ClassVar[dict[str, object]] = {}
-    """PyTorch gives a subgroup none of its parent's options, and it must not go without the key."""
+    """The default group's key. PyTorch gives other groups none of its options."""
 
     def __init__(self, store: c10d.Store, rank: int, size: int, timeout: timedelta, given: object) -> None:
         if not isinstance(given, dict | None):
             raise TypeError(f"yonder's pg_options are a dict of yonder.GroupOptions, not {given!r}")
+        if not dist.is_initialized():
+            Member._inherited = {name: value for name, value in (given or {}).items() if name == "key_file"}
         options = {
             "timeout": timeout.total_seconds(),
             **self._inherited,
@@ -92,8 +94,6 @@ class Member:
             "rank": rank,
             "size": size,
         }
-        if options.get("key_file") is not None:
-            self._inherited.setdefault("key_file", options["key_file"])
         if not os.environ.get("YONDER_INTERFACE"):
             options.setdefault("interface", os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0])
         with torch_errors():

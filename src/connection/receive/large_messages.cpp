@@ -9,6 +9,7 @@ namespace {
 /// Messages are read unasked once the application has taken none for this long, so that two ends that both send
 /// before they receive do not wait for each other.
 constexpr std::chrono::milliseconds idle_time{1};
+constexpr std::chrono::milliseconds time_to_find_memory{50};
 /// A receive's deadline does not harm the connection, so one whose message is already landing gets this much
 /// longer, and again for as long as bytes flow.
 constexpr std::chrono::milliseconds overdue_time{500};
@@ -43,12 +44,21 @@ void LargeMessages::add_copy(std::uint64_t arrival, Buffer bytes) noexcept {
 bool LargeMessages::prepare(Receive& receive) {
   Entry& entry = entries_.front();
   if (entry.stage == Stage::announced && entry.streamed && stream_ == nullptr) {
-    entry.bytes = memory_.allocate(entry.message.size);
-    unread_stream_.take(entry.bytes.bytes());
+    if (!receive.in_place) entry.bytes = memory_.allocate(entry.message.size);
+    const CopyGuard guard(receive.in_place ? receive.block : nullptr);
+    guard.check();
+    unread_stream_.take(receive.in_place ? receive.room.first(entry.message.size) : entry.bytes.bytes());
     entry.stage = Stage::read;
   }
-  if (entry.stage == Stage::announced && !halted_)
-    read(entries_.head(), receive.in_place && !entry.withdrawn ? &receive : nullptr);
+  if (entry.stage == Stage::announced && !halted_) {
+    const bool in_place = receive.in_place && !entry.withdrawn;
+    try {
+      read(entries_.head(), in_place ? &receive : nullptr);
+    } catch (const std::exception&) {
+      if (in_place || !receive.in_place) throw;
+      read(entries_.head(), &receive);  // The pool has no room for it.
+    }
+  }
   return entry.stage >= Stage::read;
 }
 
@@ -180,7 +190,10 @@ void LargeMessages::read_unasked() noexcept {
     try {
       read(next, nullptr);
     } catch (const std::exception&) {
-      return;  // No memory now. A receive tries again, and has somebody to tell.
+      // No memory now. A receive tries again too, and has somebody to tell.
+      if (idle_timer_.pending()) return;
+      head_when_idle_began_ = entries_.head();
+      return context_.set_timer(idle_timer_, Clock::now() + time_to_find_memory);
     }
   }
 }

@@ -15,6 +15,25 @@ Buffer own_pattern(End& end, std::size_t size, std::size_t seed) {
   return bytes;
 }
 
+TEST_P(StreamedMessages, OfAClosedConnectionNeedNoRoomInThePool) {
+  settings.domain.max_pool_bytes = 32 * mib;
+  run(
+      [](End& server) {
+        const Buffer room = server.zeros(mib, Memory::adopted);
+        const std::vector<Buffer> rest = server.fill_pool();
+        server.peer.closed().wait();
+        for (std::size_t i = 0; i < 2; ++i) {
+          EXPECT_EQ(server.peer.receive_into(room).wait(), mib);
+          EXPECT_TRUE(has_pattern(room.bytes(), i));
+        }
+        expect_error(server.peer.receive_into(room), Errc::closed);
+      },
+      [](End& client) {
+        for (std::size_t i = 0; i < 2; ++i) client.peer.send(own_pattern(client, mib, i)).wait();
+        client.peer.close().wait();
+      });
+}
+
 TEST_P(StreamedMessages, AreSentWhileTheReceiverIsAwayHoldUpNoReadAndOutliveTheConnection) {
   run(
       [](End& server) {
