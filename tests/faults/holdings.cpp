@@ -14,9 +14,14 @@ Holdings Holdings::now() {
 }
 
 void expect_no_more_than(const Holdings& before, Place place) {
-  const auto deadline = Clock::now() + limit(1s);
-  sleep_until([&] { return running_threads() <= before.threads || Clock::now() > deadline; });
-  const Holdings after = Holdings::now();
+  const auto deadline = Clock::now() + limit(2s);
+  Holdings after;
+  sleep_until([&] {
+    after = Holdings::now();
+    return (after.descriptors <= before.descriptors && after.threads <= before.threads &&
+            after.allocations <= before.allocations && after.mappings <= before.mappings) ||
+           Clock::now() > deadline;
+  });
   const testing::ScopedTrace trace(place.file_name(), static_cast<int>(place.line()), "nothing should have leaked");
   EXPECT_LE(after.descriptors, before.descriptors);
   EXPECT_LE(after.threads, before.threads);

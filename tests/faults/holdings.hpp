@@ -17,7 +17,8 @@ struct Holdings {
   static Holdings now();
 };
 
-/// Checks that the process holds no more than it did. A thread that has been joined gets a moment to vanish.
+/// Checks that the process holds no more than it did. Threads that are ending get a moment to let go, like
+/// the one that sees a connect on siw to its end.
 void expect_no_more_than(const Holdings& before, Place place = Place::current());
 /// Runs `action` twice, since the first time sets up what a process keeps for good, and checks the second.
 void expect_no_leak(FunctionView<void()> action, Place place = Place::current());
