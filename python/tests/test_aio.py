@@ -245,7 +245,7 @@ async def test_a_context_ends_when_nothing_refers_to_it_though_its_loop_goes_on(
 @in_a_loop
 async def test_a_waiting_task_keeps_its_own_context(address):
     async def greet_one():
-        with aio.Context().listen(address) as listener:
+        async with aio.Context().listen(address) as listener:
             listening.set_result(listener.address)
             async with await listener.accept() as peer:
                 await peer.send(b"hello")
