@@ -6,7 +6,7 @@ import functools
 import os
 import weakref
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from . import _core
 
@@ -43,7 +43,8 @@ class Runner:
         self._waiting: dict[int, asyncio.Future[None]] = {}
         self._budget = _BUDGET
         self._reader = functools.partial(_poll_if_alive, weakref.ref(self), self._waiting)
-        weakref.finalize(self, _leave_loops, context, self._loops, os.getpid()).atexit = False
+        finalizer: Any = weakref.finalize(self, _leave_loops, context, self._loops, os.getpid())
+        finalizer.atexit = False
 
     def join_loop(self) -> asyncio.AbstractEventLoop:
         """Any loop that uses the context runs it, until that loop is closed or nothing refers to this."""

@@ -1,5 +1,7 @@
 #include "group/mailbox.hpp"
 
+#include <algorithm>
+
 #include "base/errors.hpp"
 
 namespace yonder::group {
