@@ -109,24 +109,30 @@ TEST_P(Deadlines, DropTheLateResponsesOfReadsAndAtomicsAndSpareTheOthers) {
       });
 }
 
+void revoke_after_a_message(End& server) {
+  Grant& grant = server.offer(owned_by_a_peer(server, 16 * mib));
+  server.peer.receive().wait();
+  grant.revoke().wait();
+  server.expect_working();
+}
+
+/// Starts `next` while a read that has run out of time is still with the server.
+Results start_behind_a_late_read(End& client, FunctionView<Operation<>()> next) {
+  const Remote remote = client.offered();
+  const Buffer into = client.zeros(16 * mib);
+  freeze("server");
+  cut_short(client, Cut::deadline, client.peer.read(into, remote));
+  Results results;
+  results.start(next());
+  thaw("server");
+  return results;
+}
+
 TEST_P(Deadlines, KeepAMessageBehindALateReadSoThatItsKeyCanBeRevoked) {
-  run(
-      [](End& server) {
-        Grant& grant = server.offer(owned_by_a_peer(server, 16 * mib));
-        server.peer.receive().wait();
-        grant.revoke().wait();
-        server.expect_working();
-      },
-      [](End& client) {
-        const Remote remote = client.offered();
-        const Buffer into = client.zeros(16 * mib);
-        freeze("server");
-        cut_short(client, Cut::deadline, client.peer.read(into, remote));
-        Results sent;
-        sent.start(client.peer.send("done with it"));
-        thaw("server");
-        client.expect_working();
-      });
+  run(revoke_after_a_message, [](End& client) {
+    const Results sent = start_behind_a_late_read(client, [&] { return client.peer.send("done with it"); });
+    client.expect_working();
+  });
 }
 
 TEST_P(Deadlines, KeepTheEndOfAConnectionBehindALateRead) {
@@ -137,12 +143,7 @@ TEST_P(Deadlines, KeepTheEndOfAConnectionBehindALateRead) {
         grant.revoke().wait();
       },
       [](End& client) {
-        const Remote remote = client.offered();
-        freeze("server");
-        cut_short(client, Cut::deadline, client.peer.read(client.zeros(16 * mib), remote));
-        Results closed;
-        closed.start(client.peer.close());
-        thaw("server");
+        const Results closed = start_behind_a_late_read(client, [&] { return client.peer.close(); });
         client.serve_until(closed);
         expect_success(closed[0]);
       });
@@ -150,23 +151,11 @@ TEST_P(Deadlines, KeepTheEndOfAConnectionBehindALateRead) {
 
 TEST_P(Deadlines, KeepAGatheredSendInPlainModeBehindALateRead) {
   settings.client.mode = settings.server.connection.mode = Mode::plain;
-  run(
-      [](End& server) {
-        Grant& grant = server.offer(owned_by_a_peer(server, 16 * mib));
-        server.peer.receive().wait();
-        grant.revoke().wait();
-        server.expect_working();
-      },
-      [](End& client) {
-        const Remote remote = client.offered();
-        freeze("server");
-        cut_short(client, Cut::deadline, client.peer.read(client.zeros(16 * mib), remote));
-        const std::array pieces{client.zeros(100), client.zeros(100)};
-        Results sent;
-        sent.start(client.peer.send(pieces));
-        thaw("server");
-        client.expect_working();
-      });
+  run(revoke_after_a_message, [](End& client) {
+    const std::array pieces{client.zeros(100), client.zeros(100)};
+    const Results sent = start_behind_a_late_read(client, [&] { return client.peer.send(pieces); });
+    client.expect_working();
+  });
 }
 
 TEST_P(Deadlines, LeaveNoHoleInABatchThatTheStandbyThreadIsSending) {
