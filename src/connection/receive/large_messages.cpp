@@ -153,9 +153,13 @@ void LargeMessages::read_more() noexcept {
   if (halted_) return;
   if (eager_ && landing_ > 0) read_for_later_receives();
   if (eager_ && !in_place_lately_) return read_unasked();
+  start_idle_timer(idle_time);
+}
+
+void LargeMessages::start_idle_timer(Clock::duration time) noexcept {
   if (idle_timer_.pending()) return;
   head_when_idle_began_ = entries_.head();
-  context_.set_timer(idle_timer_, Clock::now() + idle_time);
+  context_.set_timer(idle_timer_, Clock::now() + time);
 }
 
 /// Pairs the receives behind the first with the large messages right behind the first, so that the wire stays busy.
@@ -191,9 +195,7 @@ void LargeMessages::read_unasked() noexcept {
       read(next, nullptr);
     } catch (const std::exception&) {
       // No memory now. A receive tries again too, and has somebody to tell.
-      if (idle_timer_.pending()) return;
-      head_when_idle_began_ = entries_.head();
-      return context_.set_timer(idle_timer_, Clock::now() + time_to_find_memory);
+      return start_idle_timer(time_to_find_memory);
     }
   }
 }

@@ -79,6 +79,7 @@ class LargeMessages final : private ReadObserver {
   void acknowledge() noexcept;
   void read_for_later_receives() noexcept;
   void read_unasked() noexcept;
+  void start_idle_timer(Clock::duration time) noexcept;
   void on_idle() noexcept;
   void await_overdue() noexcept;
   void on_overdue() noexcept;
