@@ -16,7 +16,7 @@ constexpr SocketAddress default_group{.ip = {239, 255, 74, 75}};
 constexpr std::uint64_t max_receive_bytes = std::uint64_t{4} << 30;
 
 Place find_place(const Options& options) {
-  if (options.rank || options.meet) return options.given_place();
+  if (options.rank || options.meet) return options.given_place(max_ranks);
   if (options.nodes) return {0, *options.nodes};
   throw UsageError("give --nodes for a test on this host, or --meet with rank 0's address under mpirun or srun");
 }

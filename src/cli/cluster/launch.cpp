@@ -33,7 +33,7 @@ void RankOptions::declare(Command& command, Text nodes_help) {
                 "This process's rank (default: what torchrun, mpirun or srun says)");
 }
 
-Place RankOptions::given_place() const {
+Place RankOptions::given_place(Rank most_launched) const {
   if (rank) {
     if (!nodes || !meet) throw UsageError("--rank needs --nodes and --meet");
     if (*rank >= *nodes)
@@ -43,9 +43,9 @@ Place RankOptions::given_place() const {
   const std::optional<Place> place = place_from_launcher();
   if (!place)
     throw UsageError("--meet needs the environment of mpirun or srun, or of torchrun, or else --rank and --nodes");
-  if (place->ranks < 2 || place->ranks > max_ranks)
+  if (place->ranks < 2 || place->ranks > most_launched)
     throw UsageError(
-        fmt::format("the test takes 2 to {} ranks, but the launcher has started {}", max_ranks, place->ranks));
+        fmt::format("the test takes 2 to {} ranks, but the launcher has started {}", most_launched, place->ranks));
   if (nodes && *nodes != place->ranks)
     throw UsageError(fmt::format("--nodes is {}, but the launcher has started {}", *nodes, place->ranks));
   return *place;

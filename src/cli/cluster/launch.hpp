@@ -26,7 +26,7 @@ struct RankOptions {
 
   void declare(Command& command, Text nodes_help);
   /// For a process that somebody else has started: what `--rank` says, or else the launcher. Throws UsageError.
-  [[nodiscard]] Place given_place() const;
+  [[nodiscard]] Place given_place(Rank most_launched) const;
 };
 
 /// Ranks 1 and up, as processes that end with this object or this process.

@@ -152,7 +152,8 @@ int run(const Options& options) {
     if (size % sizeof(float) != 0) throw UsageError(fmt::format("--size: {} bytes are no whole float32s", size));
   }
   const bool launched = !options.nodes && cluster::place_from_launcher().value_or(meeting::Place{0, 1}).ranks > 1;
-  if (launched || options.rank || options.meet) return be_rank(options, options.given_place(), nullptr);
+  if (launched || options.rank || options.meet)
+    return be_rank(options, options.given_place(meeting::max_ranks), nullptr);
   const meeting::Rank nodes = options.nodes.value_or(2);
   cluster::LocalRanks others(nodes, [&](meeting::Rank rank, std::string_view value) {
     LocalStore store(value);
