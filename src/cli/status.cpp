@@ -55,6 +55,16 @@ int run_program(std::string_view program, const std::function<int()>& body) {
   }
 }
 
+int fail_if_interrupted(const std::function<int()>& work) {
+  try {
+    return work();
+  } catch (const Error&) {
+    if (!interrupted()) throw;
+  }
+  print_note("yonder: interrupted");
+  return exit_failed;
+}
+
 void throw_errno(const char* action) { throw std::system_error(errno, std::generic_category(), action); }
 
 }  // namespace yonder::cli

@@ -19,6 +19,10 @@ struct UsageError : std::runtime_error {
 /// Within it, a write to a closed pipe or beyond `ulimit -f` fails with its errno.
 int run_program(std::string_view program, const std::function<int()>& body);
 
+/// Ctrl-C is the normal end of a server, and gives the status 0. Work that it leaves undone goes through here, so
+/// that a script sees a failure.
+int fail_if_interrupted(const std::function<int()>& work);
+
 [[noreturn]] void throw_errno(const char* action);
 
 /// Throws errno's error if `result` is negative.

@@ -112,19 +112,14 @@ void perform_to_the_end(Context& context, Job& job) {
 int run_fs(const FsOptions& options) {
   Context context(command_domain());
   const StopOnInterrupt stop(context);
-  try {
+  return fail_if_interrupted([&] {
     ninep::Client client = context.run(
         ninep::Client::connect(context, options.address->to_string(), options.client, options.export_name));
     Job job(client, options);
     options.action == Action::put ? perform_to_the_end(context, job) : context.run(perform(job));
     context.run(take_leave(client));
     return job.failed() ? exit_failed : exit_done;
-  } catch (const Error&) {
-    if (!interrupted()) throw;
-  }
-  // Unlike a server's, this work is now undone, and a script has to know.
-  print_note("yonder: interrupted");
-  return exit_failed;
+  });
 }
 
 }  // namespace yonder::cli::files

@@ -79,14 +79,7 @@ int play_and_report(const ReplayOptions& options) {
 }  // namespace
 
 int run_replay(const ReplayOptions& options) {
-  try {
-    return play_and_report(options);
-  } catch (const Error&) {
-    if (!interrupted()) throw;
-  }
-  // The status 0 would say that all has played with no difference.
-  print_note("yonder: interrupted");
-  return exit_failed;
+  return fail_if_interrupted([&] { return play_and_report(options); });
 }
 
 }  // namespace yonder::cli::recording
