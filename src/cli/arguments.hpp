@@ -5,6 +5,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -66,11 +67,13 @@ inline std::string as_typed(Text text) { return text; }
 inline auto address_with(std::uint16_t default_port) {
   return [=](Text text) { return parse_address(text, default_port); };
 }
-inline auto count_in(std::uint64_t least, std::uint64_t most) {
-  return [=](Text text) { return parse_count(text, least, most); };
+template <class Integer = std::uint64_t>
+auto count_in(std::type_identity_t<Integer> least, std::type_identity_t<Integer> most) {
+  return [=](Text text) { return static_cast<Integer>(parse_count(text, least, most)); };
 }
-inline auto size_in(std::uint64_t least, std::uint64_t most) {
-  return [=](Text text) { return parse_size(text, least, most); };
+template <class Integer = std::uint64_t>
+auto size_in(std::type_identity_t<Integer> least, std::type_identity_t<Integer> most) {
+  return [=](Text text) { return static_cast<Integer>(parse_size(text, least, most)); };
 }
 inline auto time_in(std::chrono::nanoseconds least, std::chrono::nanoseconds most) {
   return [=](Text text) { return parse_duration(text, least, most); };

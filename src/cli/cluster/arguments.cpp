@@ -35,7 +35,6 @@ void declare_bench_cluster(Command& bench) {
   using namespace std::chrono_literals;
   const auto options = std::make_shared<cluster::Options>();
   const auto address = address_with(meeting::default_port);
-  const auto narrow = [](auto parse) { return [=](Text text) { return static_cast<std::uint32_t>(parse(text)); }; };
 
   Command command = bench.add("cluster", "Test a whole fabric, with a full mesh of processes",
                               "  yonder bench cluster --nodes 8                 on this host\n"
@@ -48,14 +47,15 @@ void declare_bench_cluster(Command& bench) {
                 "all-to-all (default), ring, one-to-all, all-to-one or multicast");
   command.value("--type", "NAME", options->type, one_of<cluster::Type>(cluster::type_names),
                 "rc (default), uc or ud (default for multicast)");
-  command.value("--size", "SIZE", options->size, narrow(size_in(cluster::Stamp::size, cluster::max_message_size)),
+  command.value("--size", "SIZE", options->size,
+                size_in<std::uint32_t>(cluster::Stamp::size, cluster::max_message_size),
                 "Of a message (default: 16K, or 1K over ud)");
   command.value("--rate", "SIZE", options->rate, parse_rate,
                 "Bytes a second from each sender, like 100MB (default: full speed)");
   command.value("--duration", "TIME", options->duration, time_in(1ms, 24h), "How long to send (default: 2s)");
   command.value("--slot", "TIME", options->slot, time_in(1us, 1h),
                 "At full speed, how long a sender stays with one target (default: 1ms)");
-  command.value("--depth", "COUNT", options->depth, narrow(count_in(1, cluster::max_window)),
+  command.value("--depth", "COUNT", options->depth, count_in<std::uint32_t>(1, cluster::max_window),
                 "Messages in flight on each link (default: 16)");
   command.value("--device", "NAME", options->device, cluster::Wish::parse,
                 "soft, shm, iwarp, or a NIC's NAME[:PORT[:GID_INDEX]] (default: a NIC, else soft)");

@@ -23,13 +23,10 @@ std::optional<Place> place_from_launcher() {
 }
 
 void RankOptions::declare(Command& command, Text nodes_help) {
-  const auto from_to = [](Rank least, Rank most) {
-    return [=](Text text) { return static_cast<Rank>(parse_count(text, least, most)); };
-  };
-  command.value("--nodes", "COUNT", nodes, from_to(2, max_ranks), nodes_help);
+  command.value("--nodes", "COUNT", nodes, count_in<Rank>(2, max_ranks), nodes_help);
   command.value("--meet", "ADDRESS", meet, address_with(meeting::default_port),
                 "Where rank 0 listens and the others connect (default: what the launcher implies)");
-  command.value("--rank", "NUMBER", rank, from_to(0, max_ranks - 1),
+  command.value("--rank", "NUMBER", rank, count_in<Rank>(0, max_ranks - 1),
                 "This process's rank (default: what torchrun, mpirun or srun says)");
 }
 
