@@ -32,13 +32,16 @@ File file_in_dev_shm(std::size_t size) {
   return file;
 }
 
-bool maps_an_adopted_file() {
+/// Its line in the process's map, or nothing.
+std::string adopted_mapping() {
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
-    if (line.find("/memfd:adopted") != line.npos || line.find("/dev/shm/#") != line.npos) return true;
+    if (line.find("/memfd:adopted") != line.npos || line.find("/dev/shm/#") != line.npos) return line;
   }
-  return false;
+  return {};
 }
+
+bool maps_an_adopted_file() { return !adopted_mapping().empty(); }
 
 void read_until_mapped(End& client, const Remote& remote) {
   while (!maps_an_adopted_file()) client.peer.read(client.zeros(8), remote.slice(0, 8)).wait();
@@ -197,6 +200,15 @@ TEST_P(AdoptedFilesOnShm, AreNotRevokedWhileAPeerIsInsideAWrite) {
       });
 }
 
+void read_directly_and_fail_to_write(End& client) {
+  const Remote remote = client.offered();
+  read_until_mapped(client, remote);
+  const Buffer copy = client.zeros(page);
+  client.peer.read(copy, remote).wait();
+  EXPECT_TRUE(has_pattern(copy.bytes(), 1));
+  expect_error(client.peer.write(copy, remote), Errc::remote_access);
+}
+
 TEST_P(AdoptedFilesOnShm, ThatAreReadOnlyAreReadDirectlyAndNeverWritten) {
   run(
       [](End& server) {
@@ -210,14 +222,19 @@ TEST_P(AdoptedFilesOnShm, ThatAreReadOnlyAreReadDirectlyAndNeverWritten) {
         expect_harmless(server.peer.grant(adopt(true), Access::write), Errc::invalid_argument);
         server.offer(adopt(true), Access::read);
       },
-      [](End& client) {
-        const Remote remote = client.offered();
-        read_until_mapped(client, remote);
-        const Buffer copy = client.zeros(page);
-        client.peer.read(copy, remote).wait();
-        EXPECT_TRUE(has_pattern(copy.bytes(), 1));
-        expect_error(client.peer.write(copy, remote), Errc::remote_access);
-      });
+      read_directly_and_fail_to_write);
+}
+
+TEST_P(AdoptedFilesOnShm, ThatAreSealedAgainstWritingAreMappedInAWayThatOldKernelsAllow) {
+  run(
+      [](End& server) {
+        const File file = memory_file(page);
+        fill_pattern(Mapping(file.get(), page, PROT_READ | PROT_WRITE).bytes(), 1);
+        must(fcntl(file.get(), F_ADD_SEALS, F_SEAL_WRITE), "seal");
+        server.offer(server.domain.adopt_file(file.get(), 0, page, {.read_only = true}), Access::read);
+        expect_mentions(adopted_mapping(), " r--p ");
+      },
+      read_directly_and_fail_to_write);
 }
 
 TEST_P(AdoptedFilesOnShm, ThatWillNotDoAreRefusedWithTheCauseAndLeaveNothing) {

@@ -36,6 +36,7 @@ struct FileStatus {
     on_tmpfs = system.f_type == TMPFS_MAGIC;
     in_memory = on_tmpfs || static_cast<std::uint32_t>(system.f_type) == HUGETLBFS_MAGIC;
     sealed = seals >= 0 && (seals & F_SEAL_SHRINK) != 0;
+    immutable = seals >= 0 && (seals & F_SEAL_WRITE) != 0;
     size = static_cast<std::uint64_t>(status.st_size);
     page = static_cast<std::uint64_t>(system.f_bsize);
   }
@@ -43,6 +44,7 @@ struct FileStatus {
   bool on_tmpfs = false;
   bool in_memory = false;
   bool sealed = false;
+  bool immutable = false;
   std::uint64_t size = 0;
   std::uint64_t page = 0;
 };
@@ -121,17 +123,20 @@ void check_adopted_file(const FileRange& range, bool from_own_user) {
 
 Mapping::Mapping(const Descriptor& file, std::uint64_t offset, std::size_t size, bool writable)
     : writable_(writable) {
-  map(reserve_aligned(offset, size), file.get(), offset, size);
+  map(reserve_aligned(offset, size), MAP_SHARED, file.get(), offset, size);
 }
 
 Mapping::Mapping(const FileRange& range) : writable_(range.writable) {
-  map(nullptr, range.file.get(), range.offset, range.length);
+  // Linux before 6.7 refuses a shared mapping of a file with F_SEAL_WRITE, even to read. A private one that is
+  // never written shows the same pages, and needs none reserved.
+  const bool immutable = !writable_ && FileStatus(range.file).immutable;
+  map(nullptr, immutable ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED, range.file.get(), range.offset, range.length);
 }
 
-Mapping::Mapping(std::size_t size) { map(reserve_aligned(0, size), -1, 0, size); }
+Mapping::Mapping(std::size_t size) { map(reserve_aligned(0, size), MAP_PRIVATE | MAP_ANONYMOUS, -1, 0, size); }
 
-void Mapping::map(void* place, int file, std::uint64_t offset, std::size_t size) {
-  const int flags = (file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED) | (place == nullptr ? 0 : MAP_FIXED);
+void Mapping::map(void* place, int flags, int file, std::uint64_t offset, std::size_t size) {
+  if (place != nullptr) flags |= MAP_FIXED;
   void* start =
       mmap(place, size, writable_ ? PROT_READ | PROT_WRITE : PROT_READ, flags, file, static_cast<off_t>(offset));
   if (start == MAP_FAILED) {

@@ -64,7 +64,7 @@ class Mapping {
 
  private:
   /// `place` is null, or reserved address space.
-  void map(void* place, int file, std::uint64_t offset, std::size_t size);
+  void map(void* place, int flags, int file, std::uint64_t offset, std::size_t size);
 
   std::span<std::byte> bytes_;
   bool writable_ = true;
