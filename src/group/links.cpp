@@ -55,8 +55,9 @@ Task<> Links::connect(Rank peer, Lane lane) {
     const auto greeting = Greeting{roster_[peer].token, roster_.rank(), lane}.encode();
     ConnectionOptions options = settings_.connection();
     options.private_data = greeting;
-    // A receive may run out of time and be repeated, so its connect must outlast it. The join's must not.
-    if (lane == Lane::control && peer != roster_.next()) options.connect_timeout = std::chrono::years(1);
+    // The operation that needs the connection limits the wait: it may have a deadline of its own, or be repeated.
+    // Only the join's connect has no such operation.
+    if (lane == Lane::data || peer != roster_.next()) options.connect_timeout = std::chrono::years(1);
     for (;;) {
       Result<Connection> made = co_await context_.connect(roster_[peer].address, options).as_result();
       if (made) co_return on_open(peer, lane, std::move(*made));

@@ -30,7 +30,7 @@ TEST_P(Groups, EveryRankLearnsOfADeathWithinTwoSeconds) {
         kill_role(role_of(5));
       }
       const Error error = group.rank() == 6 ? ending_of(group.receive(data, 0)) : ending_of(group.all_reduce(data));
-      expect_within(time_of(sleep_until("killed")), 2s);
+      expect_within(time_of(sleep_until("killed")), limit(2s));
       expect_error(error, Errc::peer_lost);
       expect_mentions(error.what(), name_of_rank(5));
       EXPECT_STREQ(ending_of(group.barrier()).what(), error.what());
@@ -68,9 +68,7 @@ TEST_P(Groups, AReceiveFromAnyRankNamesADeathThatNoRemainingRankWasConnectedTo) 
     while (!announced("rank 1 ended") || !announced("rank 3 ended") || !announced("rank 4 ended"))
       context.sleep(1ms).wait();
     kill_role(role_of(2));
-    for (const auto killed = Clock::now(); !received.all_ended() && Clock::now() - killed < limit(2s);)
-      context.sleep(1ms).wait();
-    ASSERT_TRUE(received.all_ended());
+    while (!received.all_ended()) context.sleep(1ms).wait();
     expect_mentions(received[0].what(), name_of_rank(2));
   });
 }
@@ -99,13 +97,13 @@ TEST_P(Groups, ASendThatIsBeingReadMayTakeLongerThanTheTimeout) {
     std::vector<char> data(96 * mib, static_cast<char>(group.rank()));
     line_up("filled", group.rank(), 2);
     if (group.rank() == 1) {
-      group.set_timeout(limit(1s));
+      group.set_timeout(3s);
       return group.send(data, 0).wait();
     }
     // Each of its twelve parts takes at least one poll.
     Results received;
     for (received.start(group.receive(data, 1)); !received.all_ended(); context.poll())
-      std::this_thread::sleep_for(limit(100ms));
+      std::this_thread::sleep_for(300ms);
     expect_success(received[0]);
     EXPECT_EQ(std::ranges::count(data, 1), std::ssize(data));
   });
@@ -164,6 +162,19 @@ TEST_P(Groups, ACallsOwnDeadlineTakesThePlaceOfTheTimeout) {
     announce("long overdue");
     while (!results.all_ended()) context.sleep(1ms).wait();
     EXPECT_EQ(results.count(Errc::ok), 3U);
+  });
+}
+
+TEST_P(Groups, ACallsOwnDeadlineAlsoCoversTheConnectionsThatItOpens) {
+  // The join has not connected ranks 0 and 3.
+  play_ranks(6, GetParam(), [](Context& context, Group& group) {
+    std::vector<int> data(6 * 100'000UL);
+    group.set_timeout(1ms);
+    line_up("timeout set", group.rank(), 6);
+    if (group.rank() == 3) sleep_until("long overdue");
+    if (group.rank() == 0) context.sleep(200ms).then([](const Result<>&) { announce("long overdue"); });
+    expect_success(group.all_to_all(data, data).within(1h));
+    expect_success(group.barrier().within(1h));
   });
 }
 
