@@ -94,6 +94,7 @@ void Line::skip_earlier_greetings() {
   for (const std::shared_ptr<Connection>& earlier : unread_) {
     if (earlier == connection_ && status_ != Status::ended) continue;
     earlier->receive().then([self = shared_from_this(), earlier](const Result<Message>&) {
+      if (self->closing_) return;
       if (!has_unread(*earlier)) self->unread_.remove(earlier);
       self->free_if_done();
     });
