@@ -105,13 +105,13 @@ def an_asynchronous_call_ends_while_the_program_is_elsewhere(rank, store):
 
 
 @case()
-def a_callback_may_wait_for_a_later_future(rank, store):
+def callbacks_may_wait_for_a_later_future(rank, store):
     if rank == 1:
         store.wait(["chained"])
-    first, second = (dist.all_reduce(torch.ones(1) * n, async_op=True).get_future() for n in (1, 2))
-    both = first.then(lambda future: future.value()[0] + second.wait()[0])
+    *earlier, last = (dist.all_reduce(torch.ones(1) * n, async_op=True).get_future() for n in (1, 2, 3, 4))
+    sums = [each.then(lambda future: future.value()[0] + last.wait()[0]) for each in earlier]
     store.set("chained", "")
-    assert both.wait() == 6
+    assert [each.wait() for each in sums] == [10, 12, 14]
 
 
 @case()

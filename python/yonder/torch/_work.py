@@ -161,7 +161,8 @@ class Work(dist.Work):
 class Finisher:
     """Runs a group's collectives in their order while the program computes, and completes their futures.
 
-    Two threads take turns, since a future's callback may wait for a later future.
+    Two threads take turns, since a future's callback may wait for a later future. While it does, each later work's
+    callbacks get a thread of their own.
     """
 
     _PATIENCE = 0.1
@@ -182,11 +183,13 @@ class Finisher:
                     self._works.put(None)  # For the other thread.
                     return
                 in_turn = self._telling.acquire(timeout=self._PATIENCE)
-            try:
-                work.tell_futures()
-            finally:
-                if in_turn:
+            if in_turn:
+                try:
+                    work.tell_futures()
+                finally:
                     self._telling.release()
+            else:
+                threading.Thread(target=work.tell_futures, name="yonder-work", daemon=True).start()
             del work  # It holds tensors.
 
     def _finish_until_futures(self) -> Work | None:
