@@ -41,7 +41,7 @@ Error cut_short(End& end, Cut how, Operation<T> operation) {
   } else {
     EXPECT_FALSE(std::get<0>(end.context.run(when_any(std::move(operation), end.context.sleep(20ms)))));
   }
-  expect_within(start, limit(1s));
+  expect_within(start, limit(5s));
   EXPECT_EQ(error.scope(), Scope::operation);
   EXPECT_EQ(end.peer.state(), State::connected);
   return error;

@@ -14,7 +14,7 @@ class ShapedPair : public Pair {
   }
 
   void run_shaped(const std::function<void(End&)>& server, const std::function<void(End&)>& client) {
-    settings.both({.keepalive = short_keepalive()});
+    settings.both({.keepalive = keepalive});
     const Role serving = role("server", [&](End& end) {
       end.listen();
       end.peer = end.meet();
@@ -37,7 +37,9 @@ class ShapedPair : public Pair {
            }}});
   }
 
-  const std::size_t size = bytes_in(short_keepalive() * 3 / 2);
+  /// Long enough for a process to be off its core for a second.
+  const std::chrono::milliseconds keepalive = 2 * short_keepalive();
+  const std::size_t size = bytes_in(keepalive * 3 / 2);
 };
 
 YONDER_TEST_GROUP(SlowLinks, ShapedPair, on({Transport::iwarp}));
