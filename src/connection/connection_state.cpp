@@ -292,17 +292,24 @@ void ConnectionState::continue_closing() noexcept {
     if (!managed()) return disconnect_orderly();
     outbox.send_end();
   }
+  // Nothing else watches a plain peer, and the program has no handle left with which to give up on it.
+  if (state_ == State::flushing && !managed() && abandoned_ && options_.keepalive.count() > 0)
+    return start_grace(options_.keepalive);
   if (state_ != State::closing || stopping_ || flow_.end_due()) return;
   if (!watchdog_.end_confirmed()) return watchdog_.confirm_end();
   if (peer_closed_ || abandoned_) return disconnect_orderly();
+  start_grace(grace_time);
+}
+
+void ConnectionState::start_grace(std::chrono::milliseconds time) noexcept {
   if (grace_timer_.pending()) return;
-  progress_at_grace_ = inbox.progress();
+  progress_at_grace_ = progress_of_close();
   traffic_at_grace_ = traffic();
-  context.set_timer(grace_timer_, Clock::now() + grace_time + traffic_at_grace_.longest_stall());
+  context.set_timer(grace_timer_, Clock::now() + time + traffic_at_grace_.longest_stall());
 }
 
 void ConnectionState::on_grace_over() noexcept {
-  const bool active = inbox.progress() != progress_at_grace_ || traffic().flowed_since(traffic_at_grace_);
+  const bool active = progress_of_close() != progress_at_grace_ || traffic().flowed_since(traffic_at_grace_);
   active ? continue_closing() : disconnect_orderly();
 }
 
@@ -311,12 +318,12 @@ void ConnectionState::disconnect_orderly() noexcept {
   stop();
 }
 
-/// A peer that has closed waits for our end or for the response to its probe. And a NIC, unlike the soft device,
-/// drops what a queue pair has not yet sent.
+/// A peer that has closed waits for our end or for the response to its probe. And what has not arrived is lost with
+/// a NIC's queue pair, or with a closed socket as soon as the peer sends to it.
 bool ConnectionState::must_finish_close() const noexcept {
-  if (stopping_ || state_ != (managed() ? State::closing : State::flushing) || watchdog_.end_confirmed())
-    return false;
-  return peer_closed_ || transport == Transport::verbs;
+  if (stopping_) return transport == Transport::iwarp && !managed() && disconnected_orderly_ && !accounts_.device;
+  if (state_ != (managed() ? State::closing : State::flushing) || watchdog_.end_confirmed()) return false;
+  return peer_closed_ || transport == Transport::verbs || traffic().undelivered();
 }
 
 // The end, orderly or not.

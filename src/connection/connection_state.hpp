@@ -145,7 +145,12 @@ class ConnectionState final : public Recipient, public Supervisor, private Runna
   Error end_of_messages() noexcept override;
 
   void move_to(State next) noexcept;
+  void start_grace(std::chrono::milliseconds time) noexcept;
   void on_grace_over() noexcept;
+  /// A managed close waits for the peer's messages, and a plain one for ours.
+  [[nodiscard]] std::uint64_t progress_of_close() const noexcept {
+    return managed() ? inbox.progress() : outbox.progress();
+  }
   void disconnect_orderly() noexcept;
   void stop() noexcept;
   void tell_observers() noexcept;

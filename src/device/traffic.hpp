@@ -12,7 +12,9 @@ struct Traffic {
   std::uint64_t sent = 0;          ///< Handed to the link.
   std::uint64_t acknowledged = 0;  ///< By the peer's host, which does so for a stopped process too.
   std::chrono::microseconds round_trip{};
+  bool more_to_send = false;  ///< The device has bytes that the link has not taken yet.
 
+  [[nodiscard]] bool undelivered() const noexcept { return more_to_send || acknowledged < sent; }
   /// Whether more has moved than a few keepalive probes account for.
   [[nodiscard]] bool flowed_since(const Traffic& earlier) const noexcept {
     return received + acknowledged >= earlier.received + earlier.acknowledged + 1024;

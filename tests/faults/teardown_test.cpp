@@ -1,4 +1,6 @@
 // Anything may be destroyed at any time, and a long life leaves nothing behind.
+#include <thread>
+
 #include "faults/holdings.hpp"
 #include "support/parts.hpp"
 #include "support/resources.hpp"
@@ -7,6 +9,8 @@ namespace yonder::test {
 namespace {
 
 YONDER_TEST_GROUP(Destruction, Pair, on_every_transport());
+YONDER_TEST_GROUP(LastMessages, Pair, on_soft_device());
+YONDER_TEST_GROUP(LastMessagesOnIwarp, Pair, on({Transport::iwarp}));
 YONDER_TEST_GROUP(LongRuns, Pair, with_each_memory(on_every_transport()));
 
 /// Gives `part` an end of its own, and checks that all is gone within a second of its return.
@@ -77,6 +81,67 @@ TEST_P(Destruction, DoesNotWaitForAFrozenPeer) {
       expect_within(start, limit(1s));
     });
     thaw("server");
+  });
+}
+
+/// Few enough that no send waits for a frozen peer. On iwarp, they are more than that peer's socket takes.
+std::size_t last_messages(const End& end) { return end.transport == Transport::iwarp ? 240 : 8; }
+
+void send_to_a_frozen_server(End& client) {
+  freeze("server");
+  for (std::size_t i = 0; i < last_messages(client); ++i) client.peer.send(client.pattern(8000, i)).wait();
+}
+
+TEST_P(LastMessages, ArriveThoughTheirContextIsDestroyedAtOnce) {
+  for (const Mode mode : {Mode::managed, Mode::plain}) {
+    settings.both({.mode = mode});
+    run_unconnected(
+        [](End& server) {
+          server.peer = server.meet();
+          server.peer.send(server.peer.receive().wait()).wait();
+          for (std::size_t i = 0; i < last_messages(server); ++i)
+            ASSERT_TRUE(has_pattern(server.peer.receive().wait(), i));
+        },
+        [](End& model) {
+          std::jthread thawing;
+          End client(model.settings, model.transport, model.memory);
+          client.peer = client.meet();
+          // After a round trip, no send waits behind the keepalive's first probe.
+          client.peer.send(client.zeros(1)).wait();
+          client.peer.receive().wait();
+          send_to_a_frozen_server(client);
+          thawing = std::jthread([] {
+            std::this_thread::sleep_for(20ms);
+            thaw("server");
+          });
+        });
+  }
+}
+
+TEST_P(LastMessages, ThatAPlainPeerNeverTakesDoNotKeepADestroyedConnection) {
+  settings.both({.mode = Mode::plain, .receive_size = mib, .keepalive = 500ms, .survive_deadlines = true});
+  run(just_serve, [](End& client) {
+    freeze("server");
+    const Buffer message = client.zeros(mib);
+    while (client.peer.send(message).within(20ms).result()) {
+    }
+    const std::size_t descriptors = Holdings::now().descriptors;
+    client.peer = {};
+    client.serve_until([&] { return Holdings::now().descriptors < descriptors; });
+    thaw("server");
+  });
+}
+
+TEST_P(LastMessagesOnIwarp, ThatAResetLosesFailAPlainClose) {
+  settings.both({.mode = Mode::plain});
+  run(just_serve, [](End& client) {
+    send_to_a_frozen_server(client);
+    Results closed;
+    closed.start(client.peer.close());
+    client.context.poll();
+    kill_role("server");
+    client.serve_until(closed);
+    expect_error(closed[0], Errc::peer_lost);
   });
 }
 

@@ -199,7 +199,7 @@ class Trickle final : public soft::iwarp::Stream {
   }
   [[nodiscard]] const Descriptor& descriptor() const noexcept override { return none_; }
   void flush() noexcept override {}
-  bool end_output() noexcept override { return true; }
+  void end_output() noexcept override {}
   [[nodiscard]] std::size_t segment_size() const noexcept override { return 0; }
   [[nodiscard]] device::Traffic traffic() const noexcept override { return {}; }
   void restart_traffic() noexcept override {}

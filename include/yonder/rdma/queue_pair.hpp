@@ -58,7 +58,8 @@ class YONDER_API QueuePair {
   /// For a resolved link and a request respectively. `established` or `connect_failed` follows.
   void connect(const ConnectOptions& options = {});
   void accept(const ConnectOptions& options = {});
-  /// Stops the queue pair and tells the peer, after Sends that have completed. `disconnected` follows.
+  /// Stops the queue pair and tells the peer, after Sends that have completed. `disconnected` follows. With
+  /// requests unfinished it is an abort, and on iWARP those Sends may be lost.
   void disconnect() noexcept;
 
   /// Makes one move, and never waits for the peer. An illegal one throws `invalid_state` and changes nothing.

@@ -17,7 +17,7 @@ class Recipient {
  public:
   virtual void on_event(rdma::Event& event) noexcept = 0;
   virtual void on_completion(const rdma::Completion& /*completion*/) noexcept {}
-  /// Whether ending it now could make an orderly close look like a failure to its peer.
+  /// Whether ending it now could lose messages, or make an orderly close look like a failure to its peer.
   [[nodiscard]] virtual bool must_finish_close() const noexcept { return false; }
   /// Must leave the dispatcher.
   virtual void on_context_end() noexcept = 0;

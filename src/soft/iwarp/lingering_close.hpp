@@ -21,7 +21,7 @@ class LingeringClose final : public Source {
         patience_(patience) {}
   ~LingeringClose() override { unwatch(); }
 
-  /// Returns true if all is delivered already, or lost.
+  /// Returns true if it has ended already, with nothing to report.
   static bool begin(std::unique_ptr<LingeringClose> close);
 
  private:
@@ -34,6 +34,8 @@ class LingeringClose final : public Source {
   std::unique_ptr<Stream> stream_;
   std::vector<std::byte> unsent_;
   std::size_t sent_ = 0;
+  std::optional<std::uint64_t> owed_;  ///< What the stream had taken when only its end was left.
+  std::optional<Error> loss_;          ///< The stream broke before that was acknowledged.
   Clock::duration patience_;
   std::uint64_t acknowledged_ = 0;
   Clock::time_point deadline_ = Clock::now() + patience_;

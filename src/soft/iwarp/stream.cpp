@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 
 #include "base/errors.hpp"
 #include "soft/setup/socket.hpp"
@@ -21,23 +22,23 @@ class TcpStream final : public Stream {
   [[nodiscard]] const Descriptor& descriptor() const noexcept override { return socket_; }
 
   ssize_t read(std::span<std::byte> first, std::span<std::byte> second) noexcept override {
-    if (first.empty()) return count(read_, recv(socket_.get(), second.data(), second.size(), MSG_DONTWAIT));
+    if (first.empty()) return after_read(recv(socket_.get(), second.data(), second.size(), MSG_DONTWAIT));
     std::array<iovec, 2> parts{{{first.data(), first.size()}, {second.data(), second.size()}}};
     msghdr message{nullptr, 0, parts.data(), parts.size(), nullptr, 0, 0};
-    return count(read_, recvmsg(socket_.get(), &message, MSG_DONTWAIT));
+    return after_read(recvmsg(socket_.get(), &message, MSG_DONTWAIT));
   }
 
   ssize_t write(std::span<iovec> parts, Flush flush) noexcept override {
     const int flags = MSG_NOSIGNAL | MSG_DONTWAIT | (flush == Flush::as_record ? MSG_EOR : 0) |
                       (flush == Flush::later ? MSG_MORE : 0);
-    if (parts.size() == 1) return count(written_, send(socket_.get(), parts[0].iov_base, parts[0].iov_len, flags));
+    if (parts.size() == 1) return after_write(send(socket_.get(), parts[0].iov_base, parts[0].iov_len, flags));
     const msghdr message{nullptr, 0, parts.data(), parts.size(), nullptr, 0, 0};
-    return count(written_, sendmsg(socket_.get(), &message, flags));
+    return after_write(sendmsg(socket_.get(), &message, flags));
   }
 
   /// Setting the option sends what waits, even if it is set already (tcp(7)).
   void flush() noexcept override { set_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1); }
-  bool end_output() noexcept override { return shutdown(socket_.get(), SHUT_WR) == 0; }
+  void end_output() noexcept override { shutdown(socket_.get(), SHUT_WR); }
 
   [[nodiscard]] std::size_t segment_size() const noexcept override { return option<unsigned>(TCP_MAXSEG); }
   [[nodiscard]] device::Traffic traffic() const noexcept override {
@@ -50,8 +51,16 @@ class TcpStream final : public Stream {
   }
 
  private:
-  static ssize_t count(std::uint64_t& total, ssize_t size) noexcept {
-    if (size > 0) total += static_cast<std::size_t>(size);
+  ssize_t after_read(ssize_t size) noexcept {
+    if (size > 0) read_ += static_cast<std::size_t>(size);
+    if (size != 0 || !reset_) return size;
+    errno = ECONNRESET;
+    return -1;
+  }
+
+  ssize_t after_write(ssize_t size) noexcept {
+    if (size > 0) written_ += static_cast<std::size_t>(size);
+    if (size < 0 && errno == ECONNRESET) reset_ = true;
     return size;
   }
 
@@ -72,6 +81,8 @@ class TcpStream final : public Stream {
   Descriptor socket_;
   std::uint64_t read_ = 0;
   std::uint64_t written_ = 0;
+  /// The kernel reports a reset only once. If a write has taken that, a read sees what looks like a FIN.
+  bool reset_ = false;
 };
 
 }  // namespace

@@ -28,8 +28,8 @@ class Stream {
   virtual ssize_t read(std::span<std::byte> first, std::span<std::byte> second) noexcept = 0;
   virtual ssize_t write(std::span<iovec> parts, Flush flush) noexcept = 0;
   virtual void flush() noexcept = 0;
-  /// Returns false if the stream has broken. It may be repeated.
-  virtual bool end_output() noexcept = 0;
+  /// It may be repeated. If the stream has broken, a read tells.
+  virtual void end_output() noexcept = 0;
   /// What frames should stay inside, or 0 for nothing.
   [[nodiscard]] virtual std::size_t segment_size() const noexcept = 0;
   [[nodiscard]] virtual device::Traffic traffic() const noexcept = 0;

@@ -188,9 +188,9 @@ bool TlsStream::send_output(Flush flush) noexcept {
   return true;
 }
 
-bool TlsStream::end_output() noexcept {
+void TlsStream::end_output() noexcept {
   if (std::exchange(open_, false)) session_.close(wire_);
-  return send_output(Flush::later) ? tcp_->end_output() : errno == EAGAIN;
+  if (send_output(Flush::later)) tcp_->end_output();
 }
 
 device::Traffic TlsStream::traffic() const noexcept {

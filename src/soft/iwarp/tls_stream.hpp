@@ -32,7 +32,7 @@ class TlsStream final : public Stream {
   ssize_t read(std::span<std::byte> first, std::span<std::byte> second) noexcept override;
   ssize_t write(std::span<iovec> parts, Flush flush) noexcept override;
   void flush() noexcept override { tcp_->flush(); }
-  bool end_output() noexcept override;
+  void end_output() noexcept override;
   [[nodiscard]] std::size_t segment_size() const noexcept override { return 0; }
   [[nodiscard]] device::Traffic traffic() const noexcept override;
   void restart_traffic() noexcept override { tcp_->restart_traffic(); }

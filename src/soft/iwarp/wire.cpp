@@ -59,6 +59,12 @@ void Wire::assume_soft_peer() noexcept {
   rdmap_.set_segment_size(0);
 }
 
+device::Traffic Wire::traffic() const noexcept {
+  device::Traffic traffic = stream_->traffic();
+  traffic.more_to_send = congested_ || output_pending_;
+  return traffic;
+}
+
 void Wire::on_ready(std::uint32_t events) noexcept {
   if ((events & EPOLLOUT) != 0) {
     congested_ = false;
@@ -308,7 +314,7 @@ void Wire::release_response() noexcept {
 }
 
 void Wire::on_hang_up(int error) noexcept {
-  send_failed_ = true;
+  send_failed_ = input_ended_ = true;
   if (error != 0 && error != EAGAIN) return pair_.stop(stream_->explain(error));
   if (rdmap_.decoder().between_frames() && error == 0) return pair_.stop({Errc::closed, "the peer disconnected"});
   pair_.stop({Errc::peer_lost, "the peer died or dropped the connection in the middle of a transfer"});
@@ -318,7 +324,7 @@ bool Wire::close() noexcept {
   unwatch();
   release_response();
   std::unique_ptr<Stream> stream = std::move(stream_);
-  if (!stream || send_failed_) return true;
+  if (!stream || input_ended_) return true;
   try {
     auto bytes = rdmap_.last_bytes();
     if (!bytes) return true;

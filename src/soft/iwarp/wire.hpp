@@ -24,7 +24,7 @@ class Wire final : public soft::Wire, private Queues {
   void on_stream_read() noexcept override;
   bool close() noexcept override;
   void assume_soft_peer() noexcept override;
-  [[nodiscard]] device::Traffic traffic() const noexcept override { return stream_->traffic(); }
+  [[nodiscard]] device::Traffic traffic() const noexcept override;
 
   device::Submitted submit(std::span<const device::Step> steps, std::uint64_t first_id) noexcept override;
   device::Received receive(device::Prefix mask, std::byte* into, std::size_t room, bool patient) noexcept override;
@@ -74,6 +74,7 @@ class Wire final : public soft::Wire, private Queues {
   bool holds_response_ = false;  ///< It waits in the stream, for `piggyback_`.
   bool hung_up_ = false;
   bool send_failed_ = false;
+  bool input_ended_ = false;
   unsigned sole_inputs_ = 0;        ///< Since it last slept, or another source had input.
   unsigned polls_to_skip_ = 0;      ///< After a matched receive, since another is cheaper than a completion.
   std::uint64_t silent_since_ = 0;  ///< The first partial frame since our last write, in rough nanoseconds; or 0.
