@@ -43,7 +43,7 @@ struct GroupOptions {
   /// runs out of it fails alone.
   std::chrono::milliseconds timeout = std::chrono::minutes(5);
   /// For all of the group's connections, its meeting's too. The group sets the mode, the depths, the sizes, the
-  /// private data and `connect_timeout`. A frozen rank is noticed within `keepalive`.
+  /// private data, `connect_timeout` and `survive_deadlines`. A frozen rank is noticed within `keepalive`.
   ConnectionOptions connection{};
 };
 
@@ -113,7 +113,8 @@ class YONDER_API Group {
   Operation<> all_to_all(ConstParts input, Parts output);
 
   /// Messages from one rank with one tag arrive in the order started, whatever the collectives do. Success means
-  /// that the memory is free, which above 8 KiB takes a matching receive. Ending it early fails the group.
+  /// that the memory is free, which takes a matching receive above 8 KiB, or once the receiver holds 256 KiB of
+  /// this rank's messages. Ending it early fails the group.
   Operation<> send(ConstArray data, int to, std::int64_t tag = 0);
   /// `from` may be `any_rank`. A message that does not fit fails with `message_too_large`, and stays for the next
   /// receive. Ending it early loses nothing and harms nothing, unless a large message is already landing.

@@ -85,7 +85,10 @@ class Group(GroupBase):
         self._calls.all_to_all(source, into, source_sizes, into_sizes).wait(timeout)
 
     def send(self, data: Memory, to: int, tag: int = 0, *, timeout: float | None = None) -> None:
-        """Messages from one rank with one tag arrive in order. Above 8 KiB, it waits for the matching receive."""
+        """Messages from one rank with one tag arrive in order.
+
+        It waits for the matching receive above 8 KiB, or once the receiver holds 256 KiB of this rank's messages.
+        """
         self._calls.send(data, to, tag).wait(timeout)
 
     def receive(
