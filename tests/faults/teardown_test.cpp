@@ -99,8 +99,11 @@ TEST_P(LastMessages, ArriveThoughTheirContextIsDestroyedAtOnce) {
         [](End& server) {
           server.peer = server.meet();
           server.peer.send(server.peer.receive().wait()).wait();
-          for (std::size_t i = 0; i < last_messages(server); ++i)
+          for (std::size_t i = 0; i < last_messages(server); ++i) {
             ASSERT_TRUE(has_pattern(server.peer.receive().wait(), i));
+            // A closed socket would answer this with a reset.
+            if (i == 0) std::ignore = server.peer.send(server.zeros(1)).result();
+          }
         },
         [](End& model) {
           std::jthread thawing;
