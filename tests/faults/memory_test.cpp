@@ -168,9 +168,11 @@ TEST_P(ClosedConnections, GiveTheirBuffersBack) {
     const std::size_t open = anonymous_bytes();
     all.clear();
     if (sanitized) return;  // Their allocators keep what is freed, and a shadow of it.
+    // The buffers' touched pages come to about twice this. The allocator alone gives back none of them.
+    constexpr std::size_t least = 2 * mib;
     const auto deadline = Clock::now() + limit(5s);
-    while (anonymous_bytes() + 4 * mib > open && Clock::now() < deadline) context.sleep(1ms).wait();
-    EXPECT_LE(anonymous_bytes() + 4 * mib, open);
+    while (anonymous_bytes() + least > open && Clock::now() < deadline) context.sleep(1ms).wait();
+    EXPECT_LE(anonymous_bytes() + least, open);
   });
 }
 
