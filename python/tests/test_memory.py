@@ -157,6 +157,7 @@ def test_a_granted_tensor_keeps_its_storage_in_place(pair, torch):
     assert out.tolist() == [1] * 8
 
 
+@pytest.mark.usefixtures("torch")
 def test_without_numpy_a_tensor_that_could_move_is_not_opened_to_peers():
     program = """if True:
         import sys
