@@ -1,6 +1,5 @@
 #include "group/links.hpp"
 
-#include "base/clock.hpp"
 #include "base/errors.hpp"
 #include "yonder/when_all.hpp"
 
@@ -51,6 +50,7 @@ Task<> Links::until_open(Rank peer, Lane lane) {
 }
 
 Task<> Links::connect(Rank peer, Lane lane) {
+  std::optional<Error> failure;
   try {
     const auto greeting = Greeting{roster_[peer].token, roster_.rank(), lane}.encode();
     ConnectionOptions options = settings_.connection();
@@ -66,11 +66,9 @@ Task<> Links::connect(Rank peer, Lane lane) {
       co_await context_.sleep(200ms);
     }
   } catch (...) {
-    const Error why = current_error();
-    end(peer,
-        make_error(code_of(why), "{} has left the group, or cannot be reached: {}", roster_.name(peer), why.what()),
-        false);
+    failure = current_error();
   }
+  co_await give_up(peer, "has left the group, or cannot be reached", *failure);
 }
 
 Task<> Links::accept_all() {
@@ -101,14 +99,23 @@ void Links::admit(ConnectRequest request) {
 }
 
 Task<> Links::accept(Rank peer, Lane lane, ConnectRequest request) {
+  std::optional<Error> failure;
   try {
     Operation<Connection> accepting = context_.accept(std::move(request));
     Connection connection = co_await accepting;
-    on_open(peer, lane, std::move(connection));
+    co_return on_open(peer, lane, std::move(connection));
   } catch (...) {
-    const Error why = current_error();
-    end(peer, make_error(code_of(why), "{} could not be accepted: {}", roster_.name(peer), why.what()), false);
+    failure = current_error();
   }
+  co_await give_up(peer, "could not be accepted", *failure);
+}
+
+/// The peer may have left because the group has failed, and news of that may still be on its way. Failures in
+/// quick succession share one wait, since a receive from any rank tries the ranks in turn.
+Task<> Links::give_up(Rank peer, std::string_view what, Error symptom) {
+  if (Clock::now() > cause_due_ + time_for_cause) cause_due_ = Clock::now() + time_for_cause;
+  co_await await_cause(peer, cause_due_);
+  end(peer, make_error(code_of(symptom), "{} {}: {}", roster_.name(peer), what, symptom.what()), false);
 }
 
 void Links::on_open(Rank peer, Lane lane, Connection connection) {
@@ -168,10 +175,15 @@ void Links::end(Rank peer, const Error& why, bool died) noexcept {
   observer_.on_end(peer, why, died);
 }
 
-Task<> Links::throw_cause(Rank peer, Error symptom) {
-  for (const auto deadline = Clock::now() + time_for_cause; !cause_ && !ending(peer) && Clock::now() < deadline;) {
-    [[maybe_unused]] const Result<> woken = co_await changed().within(deadline - Clock::now()).as_result();
+Task<> Links::await_cause(Rank peer, Clock::time_point deadline) {
+  while (!cause_ && !ending(peer) && Clock::now() < deadline) {
+    const Result<> woken = co_await changed().within(deadline - Clock::now()).as_result();
+    if (!woken) break;
   }
+}
+
+Task<> Links::throw_cause(Rank peer, Error symptom) {
+  co_await await_cause(peer, Clock::now() + time_for_cause);
   if (cause_) throw Error(*cause_);
   if (ending(peer) != nullptr) throw Error(*ending(peer));
   throw make_error(code_of(symptom), "the connection to {} has failed: {}", roster_.name(peer), symptom.what());

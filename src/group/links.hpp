@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/clock.hpp"
 #include "group/roster.hpp"
 #include "group/settings.hpp"
 #include "group/wire.hpp"
@@ -92,9 +93,11 @@ class Links {
   void admit(ConnectRequest request);
   Task<> accept(Rank peer, Lane lane, ConnectRequest request);
   Task<> connect(Rank peer, Lane lane);
+  Task<> give_up(Rank peer, std::string_view what, Error symptom);
   void on_open(Rank peer, Lane lane, Connection connection);
   Task<> read_all(Rank peer);
   void end(Rank peer, const Error& why, bool died) noexcept;
+  Task<> await_cause(Rank peer, Clock::time_point deadline);
 
   Context& context_;
   const Settings& settings_;
@@ -105,6 +108,7 @@ class Links {
   std::vector<std::unique_ptr<Link>> links_;
   std::vector<std::byte> encoded_;
   std::optional<Error> cause_;
+  Clock::time_point cause_due_;  ///< Until when a connection that failed to open waits for `cause_`.
   bool drops_data_ = false;
   Background acceptor_;
 };

@@ -266,6 +266,21 @@ TEST_P(Groups, RanksThatDisagreeAllGetAnErrorWithBothCalls) {
   });
 }
 
+TEST_P(Groups, ARankThatCannotReachAFailedOneStillLearnsTheCause) {
+  // The join has not connected ranks 0 and 3, so the cause comes by way of the others, and after the refusal.
+  play_ranks(6, GetParam(), [](Context& context, Group& group) {
+    std::vector<int> data(100'000);
+    if (group.rank() == 0) {
+      expect_error(group.send(data, 1).within(1ms), Errc::timed_out);
+      group = {};
+      return announce("destroyed");
+    }
+    sleep_until(group.rank() == 3 ? "destroyed" : "refused");
+    if (group.rank() == 3) context.sleep(10ms).then([](const Result<>&) { announce("refused"); });
+    expect_mentions(ending_of(group.receive(data, 0, 9)).what(), "rank 0 has given up its send");
+  });
+}
+
 TEST_P(Groups, DestructionCancelsItsOperationsAndAHandleOutlivesItsContext) {
   play_ranks(2, GetParam(), [](Context& context, Group& group) {
     std::vector<int> data(100'000);
