@@ -21,6 +21,12 @@ bool has_unpolled_success(QueuePair& pair) noexcept {
   return queues.has_unpolled_success();
 }
 
+void insist_on_disconnects(QueuePair& pair) noexcept {
+  auto& queues = static_cast<soft::QueuePair&>(*Internals::state(pair));
+  const soft::BiasedLock::Guard guard(queues.reactor().lock());
+  queues.insists_on_disconnects = true;
+}
+
 void change_access(MemoryRegion& region, const ProtectionDomain& domain, Access access) noexcept {
   static_cast<soft::ProtectionDomain&>(*Internals::state(domain)).change_access(*Internals::state(region), access);
 }

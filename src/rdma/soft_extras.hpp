@@ -24,6 +24,10 @@ std::uint64_t count_unpolled(CompletionQueue& queue) noexcept;
 /// Whether a request has succeeded whose completion is still in its queue.
 bool has_unpolled_success(QueuePair& pair) noexcept;
 
+/// A NIC's connection manager tells of a disconnect even if Sends before it never find a receive. After this call
+/// the soft device does too, at the price of those Sends.
+void insist_on_disconnects(QueuePair& pair) noexcept;
+
 /// The region keeps its keys. Its memory is the caller's own, and allows these rights.
 void change_access(MemoryRegion& region, const ProtectionDomain& domain, Access access) noexcept;
 

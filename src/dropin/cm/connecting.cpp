@@ -52,6 +52,7 @@ Pair& carrier_for(Identifier& id, const rdma_conn_param* parameters) {
 void give_link(Identifier& id, Pair& pair, rdma::Link&& link) {
   require(pair.watcher == nullptr || pair.watcher == &id, "the queue pair belongs to another identifier");
   pair.pair.take_link(std::move(link));
+  rdma::insist_on_disconnects(pair.pair);
   pair.managed = true;
   id.watch(pair);
   id.state = Identifier::State::connecting;

@@ -2,6 +2,8 @@
 
 #include <cerrno>
 
+#include "soft/setup/socket.hpp"
+
 namespace yonder::soft::iwarp {
 namespace {
 
@@ -54,6 +56,7 @@ void LingeringClose::on_ready(std::uint32_t /*events*/) noexcept {
 void LingeringClose::on_tick() noexcept {
   if (advance()) return finish(loss_);
   if (Clock::now() < deadline_) return reactor_.set_timer(timer_, tick);
+  if (may_reset_) reset_if_backed_up(stream_->descriptor());
   finish(Error(Errc::peer_silent, "the peer stopped reading, so the last messages may not have reached it",
                Scope::connection));
 }

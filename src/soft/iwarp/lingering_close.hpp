@@ -18,7 +18,8 @@ class LingeringClose final : public Source {
         pair_(pair),
         stream_(std::move(stream)),
         unsent_(std::move(unsent)),
-        patience_(patience) {}
+        patience_(patience),
+        may_reset_(pair->insists_on_disconnects) {}
   ~LingeringClose() override { unwatch(); }
 
   /// Returns true if it has ended already, with nothing to report.
@@ -37,6 +38,7 @@ class LingeringClose final : public Source {
   std::optional<std::uint64_t> owed_;  ///< What the stream had taken when only its end was left.
   std::optional<Error> loss_;          ///< The stream broke before that was acknowledged.
   Clock::duration patience_;
+  bool may_reset_;  ///< When it gives up. Otherwise the kernel goes on trying.
   std::uint64_t acknowledged_ = 0;
   Clock::time_point deadline_ = Clock::now() + patience_;
   Timer timer_ = Timer::calling<&LingeringClose::on_tick>(this);

@@ -3,6 +3,7 @@
 #include "base/errors.hpp"
 #include "base/log.hpp"
 #include "soft/iwarp/lingering_close.hpp"
+#include "soft/setup/socket.hpp"
 
 namespace yonder::soft::iwarp {
 namespace {
@@ -101,8 +102,8 @@ bool Wire::poll() noexcept {
     if (!busy_polls()) count_sole_inputs(sole_input ? sole_inputs_ + 1 : 0);
   }
   // Sends that wait for a receive are still delivered, unless a request of ours would wait with them.
-  if ((hung_up_ || send_failed_) && rdmap_.awaits_receive() && !expects_receives_ && !pair_.sends().empty())
-    on_hang_up(0);
+  if ((hung_up_ || send_failed_) && rdmap_.awaits_receive() && !expects_receives_)
+    pair_.sends().empty() ? pair_.on_end_behind_send() : on_hang_up(0);
   return worked;
 }
 
@@ -327,6 +328,7 @@ bool Wire::close() noexcept {
   if (!stream || input_ended_) return true;
   try {
     auto bytes = rdmap_.last_bytes();
+    if (!bytes && pair_.insists_on_disconnects) reset_if_backed_up(stream->descriptor());
     if (!bytes) return true;
     lingering_pair_.reset(&pair_, [](QueuePair*) {});
     return LingeringClose::begin(

@@ -9,6 +9,8 @@ using rdma::Piece;
 /// A NIC drops an unreliable message that finds no receive. The soft device reads many at a time, and later than
 /// they arrive, so it first gives the application this long to post more.
 constexpr std::chrono::milliseconds unreliable_receive_wait{50};
+/// Long enough for a receiver that is only behind with posting.
+constexpr std::chrono::seconds receive_wait_after_end{3};
 
 /// Within a run of steps, one is signalled after this many bytes, so that entries come free as it goes.
 constexpr std::uint64_t bytes_per_signal = 256 << 10;
@@ -169,6 +171,11 @@ Receive* WorkQueues::take_shared_or_wait() noexcept {
     reactor_->set_timer(receive_timer_, receive_wait_.value_or(unreliable_receive_wait));
   }
   return nullptr;
+}
+
+void WorkQueues::on_end_behind_send() noexcept {
+  if (insists_on_disconnects && waiting_ == Waiting::for_receive && !receive_timer_.pending())
+    reactor_->set_timer(receive_timer_, receive_wait_after_end);
 }
 
 void WorkQueues::on_receive_timeout() noexcept {

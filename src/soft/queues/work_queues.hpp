@@ -30,7 +30,7 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
   }
   /// The wait has run out, and the type is not reliable: messages are dropped until there is a receive again.
   [[nodiscard]] bool drops_unreceived() const noexcept { return waiting_ == Waiting::timed_out; }
-  void drop(std::uint64_t rdma::Drops::* reason) noexcept {
+  void drop(std::uint64_t rdma::Drops::*reason) noexcept {
     ++(drops_.*reason);
     marks_.reset();
   }
@@ -44,6 +44,10 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
     receives_.pop();
   }
   void on_shared_receive_posted() noexcept;
+  /// The peer has ended, behind a Send that waits for a receive.
+  void on_end_behind_send() noexcept;
+
+  bool insists_on_disconnects = false;  ///< See `rdma::insist_on_disconnects`.
 
  protected:
   WorkQueues(std::shared_ptr<Reactor> reactor, const device::QueuePairSetup& setup);

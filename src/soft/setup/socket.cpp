@@ -1,7 +1,9 @@
 #include "soft/setup/socket.hpp"
 
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 
 #include "base/errors.hpp"
 #include "base/socket_address.hpp"
@@ -31,6 +33,13 @@ SocketAddress peer_address_of(const Descriptor& socket) noexcept {
 bool hung_up(const Descriptor& socket) noexcept {
   pollfd watched{socket.get(), POLLRDHUP, 0};
   return !socket || poll(&watched, 1, 0) > 0;
+}
+
+void reset_if_backed_up(const Descriptor& socket) noexcept {
+  int unsent = 0;
+  ioctl(socket.get(), SIOCOUTQNSD, &unsent);
+  const linger at_once{1, 0};
+  if (unsent > 0) setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
 }
 
 Descriptor bind_port(const SocketAddress& address, int type) {

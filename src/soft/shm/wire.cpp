@@ -304,8 +304,9 @@ void Wire::on_receive_overdue() noexcept {
 }
 
 void Wire::follow_peer_end() noexcept {
+  if (!pair_.ready()) return;
   // Sends that wait for a receive are still delivered, unless a request of ours would wait with them.
-  if (!pair_.ready() || (responder_.blocked() && (expects_receives_ || pair_.sends().empty()))) return;
+  if (responder_.blocked() && (expects_receives_ || pair_.sends().empty())) return pair_.on_end_behind_send();
   const Duplex::Ending ending = duplex_.peers_ending();
   if (!ending.orderly)
     return pair_.stop({Errc::peer_lost, "the peer's process ended without closing the connection"});

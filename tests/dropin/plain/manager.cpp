@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstring>
 #include <future>
+#include <list>
 #include <thread>
 #include <utility>
 
@@ -232,6 +233,26 @@ void end_after_the_last_message(const Port& port, bool polls) {
   MUST(rdma_dereg_mr(region));
 }
 
+/// Each server has a Send that it never receives. The larger one does not fit the wire.
+void end_behind_a_send(const Port& port) {
+  std::vector<char> bytes(32 << 20);
+  std::list<Party> servers;
+  std::list<Party> clients;
+  for (const std::size_t size : {std::size_t{8}, bytes.size()}) {
+    Party& server = servers.emplace_back(RDMA_PS_TCP);
+    Party& client = clients.emplace_back(RDMA_PS_TCP);
+    client.call(address_at(port, server.listen(port)), "");
+    server.hear();
+    server.accept("");
+    for (Party* party : {&client, &server}) party->hear();
+    ibv_mr* region = MUST(rdma_reg_msgs(client.id, bytes.data(), size));
+    MUST(rdma_post_send(client.id, nullptr, bytes.data(), size, region, 0));
+    MUST(rdma_disconnect(client.id));
+    MUST(rdma_dereg_mr(region));
+  }
+  for (Party& server : servers) say("behind a send", server.hear());
+}
+
 /// The client's queue pair is still in RESET when it connects.
 void connect_by_number(Port& port, ibv_qp_type type) {
   ibv_cq* queue = MUST(ibv_create_cq(port.context, 16, nullptr, nullptr, 0));
@@ -294,6 +315,7 @@ void soft_manager(Port& port) {
   destroy_one_queue_once(port);
   listen_on_each_family(port);
   for (const bool polls : {true, false}) end_after_the_last_message(port, polls);
+  end_behind_a_send(port);
   destroy_beside_a_reader(port);
   for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UD}) connect_by_number(port, type);
 }
