@@ -124,7 +124,8 @@ class YONDER_API Group {
   /// one. They are numbered by `order`, and then by their ranks here.
   Operation<Group> split(int color, int order = 0);
 
-  /// Lets started operations finish, delivers what was sent, and leaves the group. It is no collective.
+  /// Lets started operations finish and their callbacks run, delivers what was sent, and leaves the group. It is no
+  /// collective.
   Operation<> close();
 
   /// Replaces `GroupOptions::timeout`.

@@ -246,6 +246,8 @@ Task<> State::close(std::shared_ptr<State> self) {
   self->exchange_.reset();
   self->algorithms_.reset();
   co_await self->links_.close();
+  // A turn of the loop, so that the callbacks of the last operations run before a blocking close returns.
+  co_await self->loop.context().sleep(0ns);
 }
 
 void State::dissolve() noexcept {

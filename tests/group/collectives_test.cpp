@@ -209,7 +209,8 @@ TEST(Group, EachOf64RanksTakesTheStepsAndBytesOfTheAlgorithm) {
 }
 
 TEST_P(Groups, SeveralCollectivesAreInFlightAndEndInOrder) {
-  play_ranks(3, GetParam(), [](Context&, Group& group) {
+  const auto be_rank = [](Context&, Group& group) {
+    const auto ranks = static_cast<std::size_t>(group.size());
     std::vector<Words> arrays;
     std::vector<std::size_t> ends;
     for (std::size_t i = 0; i < 12; ++i)
@@ -223,9 +224,11 @@ TEST_P(Groups, SeveralCollectivesAreInFlightAndEndInOrder) {
     group.close().wait();
     EXPECT_EQ(ends.size(), arrays.size());
     EXPECT_TRUE(std::ranges::is_sorted(ends));
-    for (std::size_t i = 0; i < arrays.size(); ++i) EXPECT_TRUE(arrays[i] == sums_of(3, i, arrays[i].size()));
+    for (std::size_t i = 0; i < arrays.size(); ++i) EXPECT_TRUE(arrays[i] == sums_of(ranks, i, arrays[i].size()));
     expect_error(group.barrier(), Errc::closed);
-  });
+  };
+  // A group of one has no connection to wait for when it closes.
+  for (const int size : {1, 3}) play_ranks(size, GetParam(), be_rank);
 }
 
 TEST_P(Groups, ASplitGivesGroupsThatOutliveTheirParent) {
