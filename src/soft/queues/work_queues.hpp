@@ -30,7 +30,7 @@ class WorkQueues : public device::QueuePair, public Hook<SharedReceiveQueue> {
   }
   /// The wait has run out, and the type is not reliable: messages are dropped until there is a receive again.
   [[nodiscard]] bool drops_unreceived() const noexcept { return waiting_ == Waiting::timed_out; }
-  void drop(std::uint64_t rdma::Drops::*reason) noexcept {
+  void drop(std::uint64_t rdma::Drops::* reason) noexcept {
     ++(drops_.*reason);
     marks_.reset();
   }
