@@ -88,6 +88,13 @@ struct Party {
   rdma_ud_param datagrams{};
 };
 
+void establish(const Port& port, Party& client, Party& server) {
+  client.call(address_at(port, server.listen(port)), "");
+  server.hear();
+  server.accept("");
+  for (Party* party : {&client, &server}) party->hear();
+}
+
 void connect_and_disconnect(const Port& port) {
   Party server(RDMA_PS_TCP);
   Party client(RDMA_PS_TCP);
@@ -214,10 +221,7 @@ void listen_on_each_family(const Port& port) {
 void end_after_the_last_message(const Port& port, bool polls) {
   Party server(RDMA_PS_TCP);
   Party client(RDMA_PS_TCP);
-  client.call(address_at(port, server.listen(port)), "");
-  server.hear();
-  server.accept("");
-  for (Party* party : {&client, &server}) party->hear();
+  establish(port, client, server);
   std::array<char, 8> room{};
   ibv_mr* region = MUST(rdma_reg_msgs(server.child, room.data(), room.size()));
   MUST(rdma_post_recv(server.child, nullptr, room.data(), room.size(), region));
@@ -241,10 +245,7 @@ void end_behind_a_send(const Port& port) {
   for (const std::size_t size : {std::size_t{8}, bytes.size()}) {
     Party& server = servers.emplace_back(RDMA_PS_TCP);
     Party& client = clients.emplace_back(RDMA_PS_TCP);
-    client.call(address_at(port, server.listen(port)), "");
-    server.hear();
-    server.accept("");
-    for (Party* party : {&client, &server}) party->hear();
+    establish(port, client, server);
     ibv_mr* region = MUST(rdma_reg_msgs(client.id, bytes.data(), size));
     MUST(rdma_post_send(client.id, nullptr, bytes.data(), size, region, 0));
     MUST(rdma_disconnect(client.id));
